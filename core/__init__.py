@@ -1,0 +1,1 @@
+"""Misstep builds datasets of agent failures whose labels are confirmed by replay."""

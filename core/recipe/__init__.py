@@ -1,0 +1,1 @@
+"""The recipe: one strict YAML file that describes a build."""

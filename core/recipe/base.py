@@ -1,0 +1,43 @@
+"""What every part of a recipe has in common."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
+
+from misstep.errors import suggest
+
+
+def _not_a_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("expected a number, not true or false")
+    return value
+
+
+# Names become folders, partition keys and parts of URLs.
+Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=64)]
+Count = Annotated[int, BeforeValidator(_not_a_flag), Field(ge=0, le=10**15)]
+Positive = Annotated[Count, Field(ge=1)]
+Number = Annotated[float, BeforeValidator(_not_a_flag), Field(ge=0, allow_inf_nan=False)]
+Fraction = Annotated[Number, Field(le=1)]
+
+
+class KeyProblem(ValueError):
+    """A mistake at a key below the section that found it."""
+
+    def __init__(self, message: str, *path: str | int) -> None:
+        super().__init__(message)
+        self.path = path
+
+
+class Section(BaseModel):
+    """Inert, immutable settings that refuse unknown keys."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, data: Any) -> Any:
+        for key in data if isinstance(data, dict) else ():
+            if key not in cls.model_fields:
+                raise KeyProblem(f"unknown key. {suggest(str(key), cls.model_fields)}", key)
+        return data

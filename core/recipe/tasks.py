@@ -1,0 +1,46 @@
+"""The `tasks` and `grader` sections of a domain."""
+
+from typing import Self
+
+from pydantic import model_validator
+
+from misstep.recipe.base import Count, Fraction, Number, Positive, Section
+
+
+class TaskSource(Section):
+    path: str | None = None
+    preset: str | None = None
+    hub: str | None = None
+    generator: str | None = None
+    config: str | None = None
+    split: str | None = None
+    revision: str | None = None
+    sheet: str | None = None
+    id: str | None = None
+    question: str | None = None
+    answer: str | None = None
+    tests: str | None = None
+    context: tuple[str, ...] = ()
+    offset: Count = 0
+    limit: Positive | None = None
+    licence: str | None = None
+    credit: str | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        given = [key for key in ("path", "hub", "generator") if getattr(self, key)]
+        if not given and not self.preset:
+            raise ValueError("say where the tasks come from: path, preset, hub or generator")
+        if len(given) > 1 or (self.generator and self.preset):
+            raise ValueError("give one of path, hub and generator (a preset may go with path or hub)")
+        return self
+
+
+class GraderSpec(Section):
+    name: str
+    """A bundled grader, or `module:function`."""
+    tolerance: Number = 1e-6
+    threshold: Fraction = 0.6
+    timeout: Number = 10
+    model: str | None = None
+    rubric: str | None = None

@@ -1,0 +1,116 @@
+"""The experiments and opinions that a label rests on."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from misstep.errors import ErrorKind
+from misstep.records.runs import Action, Outcome
+
+Arm = Literal["faulty", "fixed", "resampled"]
+Purpose = Literal["screen", "search", "confirm", "recovery", "verify"]
+Unresolved = Literal[
+    "not_tried",
+    "no_chance",
+    "no_single_step",
+    "no_repair",
+    "not_confirmed",
+    "recovered",
+    "diverged",
+    "errors",
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Replay:
+    """One continuation of a failed run from one of its steps."""
+
+    task_id: str
+    run_id: str
+    purpose: Purpose
+    step: int
+    arm: Arm
+    trial: str
+    """Names the experiment. Replays of one trial and arm differ only in their seeds."""
+    index: int
+    outcome: Outcome
+    final_answer: str
+    calls: int
+    """Model calls that were not served from the tape."""
+    action: Action | None = None
+    """What stood at `step`, where that was not the run's own action."""
+    error: ErrorKind | None = None
+    detail: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    """The two arms of a trial. Replays that ended in an error are not counted."""
+
+    faulty_successes: int
+    faulty_runs: int
+    fixed_successes: int
+    fixed_runs: int
+
+    @property
+    def effect(self) -> float:
+        if not (self.fixed_runs and self.faulty_runs):
+            return 0.0
+        # One division, so that an effect of exactly `min_effect` is not lost to rounding.
+        lead = self.fixed_successes * self.faulty_runs - self.faulty_successes * self.fixed_runs
+        return lead / (self.fixed_runs * self.faulty_runs)
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """A failed run and what is known of its decisive step: a candidate, a confirmed label, or neither."""
+
+    task_id: str
+    run_id: str
+    origin: Literal["natural", "injected"]
+    step: int | None = None
+    fixed: Action | None = None
+    repair_source: str | None = None
+    parent_id: str | None = None
+    fault: str | None = None
+    failure_mode: str | None = None
+    reason: str | None = None
+    trial: str | None = None
+    tally: Tally | None = None
+    p_value: float | None = None
+    unresolved: Unresolved | None = None
+    detail: str | None = None
+
+    @property
+    def confirmed(self) -> bool:
+        return self.tally is not None and self.unresolved is None
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """One try at planting a fault, kept so that each fault's yield can be reported."""
+
+    task_id: str
+    parent_id: str
+    fault: str
+    step: int
+    result: Literal["failed", "survived", "unusable", "duplicate", "error"]
+    run_id: str | None = None
+    error: ErrorKind | None = None
+    detail: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Vote:
+    """One judge's opinion of one failed run. A vote without a step is an abstention."""
+
+    task_id: str
+    run_id: str
+    judge: int
+    model: str
+    protocol: str
+    step: int | None = None
+    failure_mode: str | None = None
+    reason: str | None = None
+    abstention: str | None = None
+    reply: str | None = None
+    error: ErrorKind | None = None

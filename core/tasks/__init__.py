@@ -1,0 +1,1 @@
+"""Where tasks come from: files, presets, the Hub and generators."""
