@@ -2,9 +2,27 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
+
+import orjson
 
 from misstep.records import Task
+
+
+@dataclass(frozen=True, slots=True)
+class TaskView:
+    """A task as a user's tool or system may see it: without the gold answer and the hidden tests."""
+
+    id: str
+    question: str
+    context: dict[str, Any]
+
+    @classmethod
+    def of(cls, task: Task) -> Self:
+        return cls(task.id, task.question, orjson.loads(task.context))
+
+    def __str__(self) -> str:
+        return self.question
 
 
 @dataclass(slots=True)
