@@ -1,6 +1,6 @@
 """The `tasks` and `grader` sections of a domain."""
 
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import model_validator
 
@@ -21,6 +21,8 @@ class TaskSource(Section):
     answer: str | None = None
     tests: str | None = None
     context: tuple[str, ...] = ()
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark of the answers, for a file that leaves it in doubt."""
     offset: Count = 0
     limit: Positive | None = None
     licence: str | None = None

@@ -47,8 +47,12 @@ class Generated(Sequence[Task]):
         return self.generate(self.seed, self.indices[at])
 
 
-def generated(name: str, seed: int, offset: int, limit: int | None) -> Generated:
+def generator_named(name: str) -> Generator:
     if name not in GENERATORS:
         raise InputError(f"tasks.generator: there is no generator {name!r}. {suggest(name, GENERATORS)}")
-    generate = import_module(GENERATORS[name].module).generate
+    return GENERATORS[name]
+
+
+def generated(name: str, seed: int, offset: int, limit: int | None) -> Generated:
+    generate = import_module(generator_named(name).module).generate
     return Generated(generate, seed, range(offset, offset + (limit or ENDLESS)))
