@@ -1,0 +1,1 @@
+"""Programs that run inside the sandbox. They import only each other and the standard library."""
