@@ -7,22 +7,24 @@ from typing import Literal
 Mark = Literal[".", ","]
 
 
-def _pattern(mark: str, groups: str) -> re.Pattern[str]:
+def _pattern(mark: str, group: str) -> re.Pattern[str]:
     # A leading zero or plus sign means a code or a telephone number, so neither matches.
     return re.compile(
         rf"(?P<sign>[-\u2212])?"
-        rf"(?P<whole>0|[1-9][0-9]*|[1-9][0-9]{{0,2}}(?P<gap>[{groups}'\u2019])[0-9]{{3}}(?:(?P=gap)[0-9]{{3}})*)"
+        rf"(?P<whole>0|[1-9][0-9]*|[1-9][0-9]{{0,2}}(?P<gap>[{group}' \u2019\u00a0\u202f\u2009])"
+        r"[0-9]{3}(?:(?P=gap)[0-9]{3})*)"
         rf"(?:[{mark}](?P<fraction>[0-9]+))?"
         rf"(?P<power>[eE][-+]?[0-9]{{1,2}})?"
     )
 
 
-_PATTERNS = {".": _pattern(".", r",\u00a0\u202f\u2009"), ",": _pattern(",", r". \u00a0\u202f\u2009")}
+_PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+_FULL_WIDTH = {ord(each) + 0xFEE0: each for each in "0123456789.-"}
 
 
 def parse(text: str, mark: Mark = ".") -> Decimal | None:
     """The number that the whole of `text` spells, given the decimal mark."""
-    found = _PATTERNS[mark].fullmatch(text) if len(text) <= 100 else None
+    found = _PATTERNS[mark].fullmatch(text.translate(_FULL_WIDTH)) if len(text) <= 100 else None
     if not found:
         return None
     whole = re.sub(r"\D", "", found["whole"])

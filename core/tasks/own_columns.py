@@ -8,7 +8,6 @@ from misstep.recipe.tasks import TaskSource
 from misstep.records import Task
 from misstep.tasks.code_tests import hidden_tests, runnable
 from misstep.tasks.columns import Column
-from misstep.tasks.numbers import parse
 from misstep.tasks.rows import Layout, Row
 
 
@@ -34,8 +33,7 @@ def _task(source: TaskSource, row: Row) -> Task:
         question, answer = row.text("question"), row.raw("answer")
         hidden = hidden_tests(runnable(row.lines("tests")))
     else:
-        question, answer, hidden = _tidy(row.text("question")), row.text("answer"), "{}"
-        answer = _tidy(answer) if parse(answer) is None else answer
+        question, answer, hidden = _tidy(row.text("question")), _tidy(row.text("answer")), "{}"
     if not source.context:
         return Task(row.id(question), question, answer, hidden=hidden)
     values = {name: row.value(_context_key(name)) for name in source.context}

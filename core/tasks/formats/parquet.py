@@ -20,9 +20,12 @@ def read_parquet(file: BinaryIO, request: Request) -> Iterator[Row]:
         require(header, request.columns, request.name)
         names = {key: header[at] for key, at in locate(header, request.columns, request.name).items()}
         wanted = sorted(set(names.values()))
-        limits.check_size(request.name, _unpacked_size(table.metadata, wanted), " once unpacked")
+        sizes = _chunk_sizes(table.metadata, wanted)
+        limits.check_size(request.name, sum(sizes), " once unpacked")
+        # A value that is stored once may fill every row, so a large chunk is read a few rows at a time.
+        rows = min(64, limits.MAX_BYTES // max([1, *sizes]))
         number = 0
-        for batch in table.iter_batches(batch_size=64, columns=wanted, use_threads=False):
+        for batch in table.iter_batches(batch_size=rows, columns=wanted, use_threads=False):
             values = {name: _values(batch.column(name)) for name in wanted}
             for at in range(batch.num_rows):
                 number += 1
@@ -35,13 +38,11 @@ def read_parquet(file: BinaryIO, request: Request) -> Iterator[Row]:
         ) from error
 
 
-def _unpacked_size(metadata: Any, wanted: list[str]) -> int:
+def _chunk_sizes(metadata: Any, wanted: list[str]) -> list[int]:
     prefixes = tuple(f"{name}." for name in wanted)
     groups = map(metadata.row_group, range(metadata.num_row_groups))
     chunks = (group.column(at) for group in groups for at in range(group.num_columns))
-    return sum(
-        each.total_uncompressed_size for each in chunks if f"{each.path_in_schema}.".startswith(prefixes)
-    )
+    return [each.total_uncompressed_size for each in chunks if f"{each.path_in_schema}.".startswith(prefixes)]
 
 
 def _values(column: Any) -> list[object]:
