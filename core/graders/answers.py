@@ -9,12 +9,13 @@ from misstep.records import Task
 _MARKER = re.compile(
     r"\\boxed ?\{|#### ?(?=[-$\d])|\banswer[*_ ]{0,4}[:=]|\banswer is\b[*_ ]{0,4}:?", re.IGNORECASE
 )
-_TAIL = 20_000
+TAIL = 20_000
+"""Characters at the end of a reply that are searched for its answer."""
 
 
 def final_answer(reply: str) -> str | None:
     """What follows the last "Answer:", "the answer is", `####` or `\\boxed`. None without a marker."""
-    reply = reply[-_TAIL:]
+    reply = reply[-TAIL:]
     for marker in reversed(list(_MARKER.finditer(reply))):
         rest = reply[marker.end() :]
         found = _braced(rest) if marker[0].endswith("{") else rest.lstrip("*_ \t\r\n").partition("\n")[0]

@@ -3,7 +3,7 @@
 import re
 from fractions import Fraction
 
-from misstep.graders.answers import final_answer
+from misstep.graders.answers import TAIL, final_answer
 
 _NUMBER = re.compile(
     r"""(?P<minus>(?<![\w)\]%-])-[$€£]?)?
@@ -62,5 +62,5 @@ def final_number(reply: str) -> Fraction | None:
     words = _WORDS.split()
     if (word := re.split(r"\W", marked.lower())[0]) in words:
         return Fraction(words.index(word))
-    found = numbers_in(reply)
+    found = numbers_in(reply[-TAIL:])
     return found[-1] if found else None
