@@ -79,6 +79,7 @@ class Case:
     p_value: float | None = None
     unresolved: Unresolved | None = None
     detail: str | None = None
+    error: ErrorKind | None = None
 
     @property
     def confirmed(self) -> bool:
@@ -113,4 +114,6 @@ class Vote:
     reason: str | None = None
     abstention: str | None = None
     reply: str | None = None
+    """The reply that could not be parsed."""
     error: ErrorKind | None = None
+    detail: str | None = None

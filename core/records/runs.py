@@ -9,6 +9,7 @@ from misstep.errors import ErrorKind
 from misstep.ids import digest
 
 Kind = Literal["message", "tool_call", "tool_result", "user"]
+Encoding = Literal["text", "json", "raised"]
 Outcome = Literal["success", "failure", "error"]
 
 
@@ -70,11 +71,14 @@ class Entry:
     """The JSON that asked for it. None for a step that was only observed, which no replay can change."""
     model: str | None = None
     """The recipe's name for the model that replied."""
+    seed: int | None = None
     began: int = 0
     ended: int = 0
     """Ticks of the episode's own clock: they order the calls, and show which ones overlapped."""
     edited: bool = False
     """Whether the action is a substitute."""
+    encoding: Encoding = "text"
+    """How a user's tool gave this result: as text, as a value stored in JSON, or by raising."""
 
     @property
     def by_model(self) -> bool:

@@ -1,0 +1,72 @@
+"""The `domains` section."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from misstep.recipe.base import KeyProblem, Number, Positive, Section
+from misstep.recipe.tasks import GraderSpec, TaskSource
+from misstep.recipe.teams import TeamSpec, expand_team
+from misstep.references import is_reference
+
+Reference = Annotated[str, Field(pattern=r"^[\w.]+:\w+$")]
+_SYSTEM_KEYS = ("tools", "reset", "parallel", "ignore", "failure_on", "timeout")
+
+
+def _named(value: Any) -> Any:
+    return {"name": value} if isinstance(value, str) else value
+
+
+class DomainSpec(Section):
+    tasks: TaskSource
+    grader: Annotated[GraderSpec | None, BeforeValidator(_named)] = None
+    rollouts: Annotated[Positive, Field(le=1000)] = 3
+    max_steps: Positive = 60
+    team: Annotated[TeamSpec | None, BeforeValidator(expand_team)] = None
+    system: Reference | None = None
+    tools: Literal["live", "taped"] | None = None
+    reset: Reference | None = None
+    parallel: Positive | None = None
+    ignore: tuple[str, ...] = ()
+    failure_on: tuple[str, ...] = ("MaxTurnsExceeded", "GraphRecursionError")
+    timeout: Annotated[Number, Field(gt=0)] = 600
+
+    @field_validator("ignore")
+    @classmethod
+    def _patterns(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
+        for pattern in patterns:
+            try:
+                re.compile(f"x|(?:{pattern})")
+            except re.error as error:
+                raise ValueError(f"{pattern!r} is not a regular expression: {error.msg}") from error
+        return patterns
+
+    @model_validator(mode="after")
+    def _one_kind_of_agents(self) -> Self:
+        if self.system and self.team:
+            raise KeyProblem("give a `team` or a `system`, not both", "system")
+        if self.system and not self.tools:
+            raise KeyProblem(
+                "a replay runs your function again, and your tools with it, side effects and all. Add "
+                "`tools: live` to allow that (or if there are none), or wrap them with @misstep.tool and "
+                "add `tools: taped` to serve the prefix from the tape",
+                "system",
+            )
+        for key in () if self.system else _SYSTEM_KEYS:
+            if getattr(self, key) != type(self).model_fields[key].default:
+                raise KeyProblem("applies only with `system`; a team's tools go under each agent", key)
+        return self
+
+    @property
+    def own_code(self) -> list[str]:
+        """Every `module:function` that this domain runs."""
+        names = [self.system, self.reset, self.grader.name if self.grader else None]
+        if self.team:
+            names += [self.team.test, *(tool for agent in self.team.agents for tool in agent.tools)]
+        return [name for name in names if name and is_reference(name)]
+
+    @property
+    def most_at_once(self) -> int | None:
+        """A reset acts on state that all episodes share, so by default they then run one at a time."""
+        return self.parallel or (1 if self.reset else None)

@@ -1,0 +1,51 @@
+"""The `inject`, `replay` and `judges` sections."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from misstep.recipe.base import Count, Fraction, KeyProblem, Positive, Section
+
+Repair = Literal["resample", "sibling", "analyzer"]
+Protocol = Literal["whole", "stepwise", "verify"]
+
+
+class InjectSpec(Section):
+    per_success: Count = 1
+    faults: tuple[str, ...] | None = None
+    tries: Positive = 3
+    max_per_task: Positive = 6
+
+
+class ReplaySpec(Section):
+    repairs: tuple[Repair, ...] = ("resample", "sibling")
+    alpha: Annotated[Fraction, Field(gt=0, le=0.5)] = 0.05
+    min_effect: Annotated[Fraction, Field(gt=0)] = 0.3
+    max_runs: Annotated[Positive, Field(ge=5, le=1000)] = 24
+    max_search: Positive = 64
+    analyzer: str | None = None
+
+
+class JudgeSpec(Section):
+    model: str
+    protocol: Protocol = "whole"
+
+
+def _by_model(value: Any) -> Any:
+    return {"model": value} if isinstance(value, str) else value
+
+
+class JudgesSpec(Section):
+    models: tuple[Annotated[JudgeSpec, BeforeValidator(_by_model)], ...] | None = None
+    quorum: Positive | None = None
+    window: Annotated[Positive, Field(ge=1000)] = 12_000
+    max_tokens: Positive = 300
+    min_precision: Fraction = 0.8
+    accept_unmeasured: bool = False
+
+    @model_validator(mode="after")
+    def _reachable_quorum(self) -> Self:
+        seats = 3 if self.models is None else len(self.models)
+        if seats and self.quorum and self.quorum > seats:
+            raise KeyProblem(f"{self.quorum} judges cannot agree on a panel of {seats}", "quorum")
+        return self

@@ -1,0 +1,137 @@
+"""Reads a recipe file, and turns every mistake in it into one message with its line and key."""
+
+import codecs
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+
+from misstep.errors import InputError, suggest
+from misstep.recipe.base import KeyProblem
+from misstep.recipe.recipe import Recipe
+
+MAX_BYTES = 2**20
+MAX_VALUES = 100_000
+MAX_DEPTH = 40
+_EXPECTED = {
+    "missing": "this key is required",
+    "model_type": "expected keys and values here",
+    "dict_type": "expected keys and values here",
+    "tuple_type": "expected a list, such as [a, b]",
+    "string_type": "expected text; put it in quotes",
+    "too_short": "needs at least one entry",
+}
+_FORMS = {
+    "[key]": "a name holds only letters, digits, dots, dashes and underscores",
+    "system": "expected module:function",
+    "reset": "expected module:function",
+    "repo": "expected owner/name",
+    "name": "an agent's name is one line with no colon",
+}
+
+
+def load_recipe(path: Path) -> Recipe:
+    text = _read(path)
+    try:
+        root = YAML(typ="safe", pure=True).compose(text)
+        _check_size(root, path)
+        data = YAML(typ="safe", pure=True).load(text)
+    except YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f", line {mark.line + 1}" if mark else ""
+        problem = str(getattr(error, "problem", None) or error).splitlines()[0].split(" with value")[0]
+        raise InputError(f"{path}{where}: not valid YAML: {problem}.") from None
+    except RecursionError:
+        raise InputError(f"{path}: nested deeper than {MAX_DEPTH} levels.") from None
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path}: a value cannot be read ({error}). Put it in quotes.") from None
+    if not isinstance(data, dict):
+        raise InputError(f"{path}: a recipe needs the keys name, models and domains. Try `misstep init`.")
+    try:
+        return Recipe.model_validate(_as_written(data, root))
+    except ValidationError as error:
+        keys, problem = _explain(error.errors()[0])
+        dotted = ".".join(map(str, keys))
+        raise InputError(f"{path}, line {_line_of(root, keys)}: {dotted}: {problem}") from None
+
+
+def _read(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read the recipe {path}: {error.strerror}.") from None
+    if len(raw) > MAX_BYTES:
+        raise InputError(f"{path}: a recipe may be at most 1 MiB. Is this the task file?")
+    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return raw.decode("utf-16" if utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: not UTF-8 text. Save the recipe as UTF-8.") from None
+
+
+def _check_size(root: Node | None, path: Path) -> None:
+    """Walks through aliases, which can make a small file stand for an endless one."""
+    pending, seen = [(root, 0)], 0
+    while pending:
+        node, depth = pending.pop()
+        seen += 1
+        if seen > MAX_VALUES or depth > MAX_DEPTH:
+            raise InputError(f"{path}: more than {MAX_VALUES:,} values or {MAX_DEPTH} levels of nesting.")
+        if isinstance(node, MappingNode):
+            pending += [(child, depth + 1) for pair in node.value for child in pair]
+        elif isinstance(node, SequenceNode):
+            pending += [(child, depth + 1) for child in node.value]
+
+
+def _as_written(value: Any, node: Node | None) -> Any:
+    """Keep `007`, `1.10` and `2026-01-01` as typed. A key that wants a number still reads one from it."""
+    if isinstance(value, dict):
+        return {
+            str(key): item if key == "extra" else _as_written(item, _child(node, key)[1])
+            for key, item in value.items()
+        }
+    if isinstance(value, list):
+        return [_as_written(item, _child(node, index)[1]) for index, item in enumerate(value)]
+    if isinstance(node, ScalarNode) and value is not None and not isinstance(value, bool | str):
+        return value if str(value) == node.value and isinstance(value, int | float) else node.value
+    return value
+
+
+def _child(node: Node | None, key: str | int) -> tuple[Node | None, Node | None]:
+    """The nodes of a key and of its value."""
+    if isinstance(node, MappingNode):
+        return next(((name, value) for name, value in node.value if name.value == str(key)), (None, None))
+    if isinstance(node, SequenceNode) and isinstance(key, int) and key < len(node.value):
+        return node.value[key], node.value[key]
+    return None, None
+
+
+def _line_of(node: Node | None, keys: Sequence[str | int]) -> int:
+    line = 0
+    for key in keys:
+        name, node = _child(node, key)
+        line = name.start_mark.line if name else line
+    return line + 1
+
+
+def _explain(error: ErrorDetails) -> tuple[list[str | int], str]:
+    """Never quotes free text from the recipe, where a key may have been pasted by mistake."""
+    keys = [key for key in error["loc"] if key != "[key]"]
+    context = error.get("ctx", {})
+    if isinstance(cause := context.get("error"), ValueError):
+        keys += cause.path if isinstance(cause, KeyProblem) else ()
+        problem = str(cause)
+    elif error["type"] == "literal_error":
+        choices = context["expected"].replace(" or ", ", ").replace("'", "").split(", ")
+        problem = f"not one of the choices. {suggest(str(error['input']), choices)}"
+    elif error["type"] == "string_pattern_mismatch":
+        problem = _FORMS.get(str(error["loc"][-1]), error["msg"])
+    else:
+        problem = _EXPECTED.get(error["type"], error["msg"].replace("Input should be", "expected"))
+    return keys, problem if problem.endswith((".", "?")) else f"{problem}."

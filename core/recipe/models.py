@@ -1,0 +1,102 @@
+"""The `models` section."""
+
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, JsonValue, field_validator, model_validator
+
+from misstep.recipe.base import Fraction, KeyProblem, Number, Positive, Section
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+_ONLY_FOR = {
+    "url": "endpoint",
+    "api_key_env": "endpoint",
+    "listed": "endpoint",
+    "cache_gb": "local",
+    "args": "vllm",
+    "replicas": "vllm",
+    "gpus": "vllm",
+    "start_timeout": "vllm",
+}
+
+
+class Price(Section):
+    """Money per million tokens."""
+
+    input: Number = 0
+    output: Number = 0
+
+
+class ModelSpec(Section):
+    engine: Literal["endpoint", "local", "vllm"] = "local"
+    model: Annotated[str, Field(min_length=1)] = DEFAULT_MODEL
+    url: str | None = None
+    api_key_env: str | None = None
+    listed: bool = True
+    concurrency: Annotated[Positive, Field(le=100_000)] = 48
+    timeout: Annotated[Number, Field(gt=0)] = 300
+    attempts: Positive = 8
+    temperature: Number = 0.7
+    top_p: Annotated[Fraction, Field(gt=0)] = 1.0
+    max_tokens: Positive = 512
+    tool_calls: Literal["auto", "native", "text"] = "auto"
+    extra: dict[str, JsonValue] = Field(default_factory=dict)
+    drop: tuple[str, ...] = ()
+    price: Price | None = None
+    cache_gb: Positive = 2
+    args: tuple[str, ...] = ()
+    replicas: Positive = 1
+    gpus: Number | None = None
+    start_timeout: Number = 1800
+
+    @field_validator("url")
+    @classmethod
+    def _plain_http(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError("expected a URL such as http://127.0.0.1:8000/v1")
+        if parts.username or parts.password or parts.query:
+            raise ValueError("keep keys and queries out of the URL; name a variable in api_key_env")
+        return url.rstrip("/").removesuffix("/chat/completions")
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _a_variable(cls, name: str | None) -> str | None:
+        if name is not None and not (name.isidentifier() and (name.isupper() or len(name) < 24)):
+            raise ValueError("expected the name of an environment variable, not the key itself")
+        return name
+
+    @model_validator(mode="after")
+    def _fits_engine(self) -> Self:
+        for key, engine in _ONLY_FOR.items():
+            if self.engine != engine and getattr(self, key) != type(self).model_fields[key].default:
+                raise KeyProblem(f"applies only to `engine: {engine}`, and this is {self.engine}", key)
+        if self.engine == "endpoint" and not self.url:
+            raise ValueError("an endpoint needs a `url`, such as http://127.0.0.1:8000/v1")
+        if self.engine == "endpoint" and "model" not in self.model_fields_set:
+            raise ValueError("an endpoint needs a `model`: the name that the server knows it by")
+        for key in self.extra.keys() & {"model", "messages", "seed", "stream", "n"}:
+            raise KeyProblem("Misstep sets this field itself", "extra", key)
+        return self
+
+    @property
+    def sampling(self) -> dict[str, Any]:
+        """Sent with every request, because a server fills gaps from the model's own config."""
+        settings = {"temperature": self.temperature, "top_p": self.top_p, "max_tokens": self.max_tokens}
+        return settings | self.extra
+
+    @property
+    def public_name(self) -> str:
+        """The model's name in a release: of a path on this machine, only its last part."""
+        return self.model.rstrip("/").rpartition("/")[2] if self.model[0] in "/~." else self.model
+
+    @property
+    def identity(self) -> list[Any]:
+        """What decides a reply. Where and how fast the model is served do not."""
+        return [self.model, self.sampling, self.drop, self.tool_calls]
+
+    def cost(self, prompt_tokens: float, completion_tokens: float) -> float:
+        price = self.price or Price()
+        return (prompt_tokens * price.input + completion_tokens * price.output) / 1e6

@@ -1,0 +1,94 @@
+"""The whole recipe, and the checks that cross its sections."""
+
+from collections.abc import Iterator
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from misstep.errors import suggest
+from misstep.recipe.base import Count, Fraction, KeyProblem, Name, Positive, Section
+from misstep.recipe.domains import DomainSpec
+from misstep.recipe.labelling import InjectSpec, JudgeSpec, JudgesSpec, ReplaySpec
+from misstep.recipe.models import ModelSpec
+from misstep.recipe.operation import BudgetSpec, PublishSpec, RaySpec
+
+
+class Recipe(Section):
+    name: Annotated[str, Field(min_length=1, max_length=200)]
+    seed: Count = 0
+    batch_size: Positive = 500
+    models: Annotated[dict[Name, ModelSpec], Field(min_length=1)]
+    domains: Annotated[dict[Name, DomainSpec], Field(min_length=1)]
+    inject: InjectSpec = InjectSpec()
+    replay: ReplaySpec = ReplaySpec()
+    judges: JudgesSpec = JudgesSpec()
+    max_error_rate: Fraction = 0.2
+    labels: Positive | None = None
+    budget: BudgetSpec = BudgetSpec()
+    ray: RaySpec = RaySpec()
+    schedule: str | None = None
+    publish: PublishSpec | None = None
+
+    @model_validator(mode="after")
+    def _models_exist(self) -> Self:
+        for name, path in self._model_mentions():
+            if name is not None and name not in self.models:
+                raise KeyProblem(f"no model is named {name!r}. {suggest(name, self.models)}", *path)
+        if self.budget.money and not any(model.price for model in self.models.values()):
+            raise KeyProblem("give a model a `price: {input: ..., output: ...}` first", "budget", "money")
+        if len({name.lower() for name in self.domains}) < len(self.domains):
+            raise KeyProblem("two domains' names differ only in case, and would share a folder", "domains")
+        return self
+
+    def _model_mentions(self) -> Iterator[tuple[str | None, tuple[str | int, ...]]]:
+        yield self.replay.analyzer, ("replay", "analyzer")
+        for index, judge in enumerate(self.judges.models or ()):
+            yield judge.model, ("judges", "models", index)
+        for name, domain in self.domains.items():
+            if domain.grader:
+                yield domain.grader.model, ("domains", name, "grader", "model")
+            if domain.team:
+                yield domain.team.model, ("domains", name, "team", "model")
+                for index, agent in enumerate(domain.team.agents):
+                    yield agent.model, ("domains", name, "team", "agents", index, "model")
+
+    @property
+    def first_model(self) -> str:
+        """Stands in wherever a recipe names no model."""
+        return next(iter(self.models))
+
+    @property
+    def key_variables(self) -> list[str]:
+        return [model.api_key_env for model in self.models.values() if model.api_key_env]
+
+    @property
+    def panel(self) -> tuple[JudgeSpec, ...]:
+        if self.judges.models is None:
+            return (JudgeSpec(model=self.first_model),) * 3
+        return self.judges.models
+
+    @property
+    def quorum(self) -> int:
+        return self.judges.quorum or len(self.panel) // 2 + 1
+
+    @property
+    def analyzer(self) -> str | None:
+        """The model that proposes repairs, if the recipe uses one."""
+        return (self.replay.analyzer or self.first_model) if "analyzer" in self.replay.repairs else None
+
+    def agent_models(self, domain: str) -> set[str]:
+        """The models that a domain's agents may call. A user's system may call any."""
+        team = self.domains[domain].team
+        if team is None:
+            return set(self.models)
+        return {agent.model or team.model or self.first_model for agent in team.agents}
+
+    def rollout_models(self, domain: str) -> set[str]:
+        grader = self.domains[domain].grader
+        return self.agent_models(domain) | ({grader.model} if grader and grader.model else set())
+
+    @property
+    def used_models(self) -> list[str]:
+        used = {judge.model for judge in self.panel} | {self.analyzer}
+        used = used.union(*(self.rollout_models(domain) for domain in self.domains))
+        return [name for name in self.models if name in used]
