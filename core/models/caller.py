@@ -1,0 +1,118 @@
+"""The one path from a stage to a model: journal, budget, limit, engine."""
+
+import math
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import orjson
+
+from misstep.errors import InputError, RunError
+from misstep.ids import digest
+from misstep.models.endpoint import Endpoint
+from misstep.models.engine import Engine
+from misstep.models.journal import Pages
+from misstep.models.slots import Slots
+from misstep.models.usage import Usage
+from misstep.recipe.models import ModelSpec
+from misstep.records import Action, ToolCall
+
+T = TypeVar("T")
+
+
+@dataclass(slots=True)
+class Model:
+    spec: ModelSpec
+    engine: Engine
+    slots: Slots
+    native_tools: bool = False
+
+
+@dataclass(slots=True)
+class Allowance:
+    """What is left of a budget."""
+
+    tokens: float = math.inf
+    money: float = math.inf
+
+    @property
+    def spent(self) -> bool:
+        return self.tokens <= 0 or self.money <= 0
+
+    def charge(self, spec: ModelSpec | None, usage: Usage) -> None:
+        self.tokens -= usage.tokens
+        if spec and spec.price:
+            self.money -= spec.cost(usage.prompt_tokens, usage.completion_tokens)
+
+
+@dataclass(slots=True)
+class Models:
+    """One worker's models, and what it has yet to report about them."""
+
+    by_name: dict[str, Model]
+    allowance: Allowance = field(default_factory=Allowance)
+    pages: Pages = field(default_factory=Pages)
+
+    def turn_page(self) -> Pages:
+        written, self.pages = self.pages, Pages()
+        return written
+
+
+@dataclass(slots=True)
+class Caller:
+    """Makes the model calls of one job."""
+
+    models: Models
+    stage: str = ""
+    scope: str = ""
+    journalled: dict[str, bytes] = field(default_factory=dict)
+    priority: int = 0
+
+    def request(self, model: str, fields: dict[str, Any]) -> str:
+        """The exact request, but for the model's name and the seed."""
+        spec = self.models.by_name[model].spec
+        body = spec.sampling | fields
+        if "max_completion_tokens" in body and "max_tokens" not in fields:
+            del body["max_tokens"]
+        for key in spec.drop:
+            body.pop(key, None)
+        return orjson.dumps(body).decode()
+
+    async def ask(self, model: str, fields: dict[str, Any], sample: object) -> Action:
+        return (await self.send(model, self.request(model, fields), sample))[0]
+
+    async def send(self, name: str, request: str, sample: object) -> tuple[Action, int]:
+        """Return the reply and its seed. `sample` tells apart independent draws of one request."""
+        model = self.models.by_name[name]
+        key = digest(model.spec.model, request, sample)
+        seed = int(key[:8], 16) >> 1
+        if (reply := self.journalled.get(key)) is None:
+            action = await self._spend(name, lambda usage: model.engine.complete(request, seed, usage))
+            self.journalled[key] = reply = orjson.dumps(action)
+            self.models.pages.calls.append((self.scope, key, reply))
+            return action, seed
+        stored = orjson.loads(reply)
+        return Action(stored["text"], tuple(ToolCall(**call) for call in stored["calls"])), seed
+
+    async def embed(self, name: str, fields: dict[str, Any]) -> bytes:
+        """Passed through: limited and counted, but neither a step nor journalled."""
+        engine = self.models.by_name[name].engine
+        if not isinstance(engine, Endpoint):
+            raise InputError(
+                f"Your system asked models.{name} for embeddings, which needs `engine: endpoint`."
+            )
+        return await self._spend(name, lambda usage: engine.embed(fields, usage))
+
+    async def _spend(self, name: str, call: Callable[[Usage], Awaitable[T]]) -> T:
+        model, usage = self.models.by_name[name], Usage()
+        await model.slots.acquire(self.priority)
+        try:
+            if self.models.allowance.spent:
+                raise RunError("budget", "the recipe's budget is spent")
+            reply = await call(usage)
+            usage.calls += 1
+            return reply
+        finally:
+            self.models.allowance.charge(model.spec, usage)
+            self.models.pages.spending.setdefault((name, self.stage), Usage()).add(usage)
+            model.slots.release()

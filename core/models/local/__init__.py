@@ -1,0 +1,1 @@
+"""The `local` engine: OpenVINO GenAI on the CPU."""

@@ -1,0 +1,94 @@
+"""Finds, downloads and converts the model of a `local` engine, once per user."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from misstep.errors import InputError, MisstepError
+from misstep.ids import digest
+
+CONVERTER_VERSION = 1
+_WANTED = ["*.json", "*.jinja", "model*.safetensors", "merges.txt", "openvino_*"]
+
+
+def prepare_model(model: str, folder: Path, say: Callable[[str], None]) -> Path:
+    """Return a GGUF file or an OpenVINO folder. `model` is a Hub id, or a path from `folder`."""
+    source = folder / Path(model).expanduser()
+    if source.is_file() and source.suffix == ".gguf":
+        return source
+    on_disk = source.is_dir()
+    if not on_disk and (model.startswith((".", "/", "~")) or model.endswith(".gguf")):
+        raise InputError(f"There is no model at {source}.")
+    if (source / "openvino_model.xml").is_file():
+        return source
+    stamp = sorted((file.name, file.stat().st_mtime_ns) for file in source.iterdir()) if on_disk else model
+    cache = Path(os.environ.get("MISSTEP_CACHE") or user_cache_path("misstep")) / "models"
+    target = cache / f"{source.name}-{digest(stamp, CONVERTER_VERSION)[:8]}"
+    cache.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{target}.lock"):
+        if not target.is_dir():
+            source = source if on_disk else _download(model, say)
+            if (source / "openvino_model.xml").is_file():
+                return source
+            _convert(model, source, target, say)
+    return target
+
+
+def _download(model: str, say: Callable[[str], None]) -> Path:
+    from huggingface_hub import hf_hub_download, snapshot_download
+
+    try:
+        config = Path(hf_hub_download(model, "config.json"))
+        if "-ov" not in model.lower() and not model.startswith("OpenVINO/"):
+            _check_architecture(model, config)
+        say(f"Downloading {model} (first use only)")
+        return Path(snapshot_download(model, allow_patterns=_WANTED, ignore_patterns=["*/*"]))
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"Cannot download the model {model!r} from the Hugging Face Hub ({type(error).__name__}). "
+            "Check its name, your connection and, for a gated model, HF_TOKEN."
+        ) from error
+
+
+def _check_architecture(model: str, path: Path) -> None:
+    try:
+        config = json.loads(path.read_text(encoding="utf-8"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"{model}: cannot read config.json ({error}). Is this a model's folder?") from None
+    if config.get("model_type") != "llama" or config.get("rope_scaling") or config.get("attention_bias"):
+        raise InputError(
+            f"{model}: the local engine converts only plain Llama-architecture models, such as SmolLM2. "
+            "Give it a GGUF file or an OpenVINO folder, or serve the model and use `engine: endpoint`."
+        )
+
+
+def _convert(model: str, source: Path, target: Path, say: Callable[[str], None]) -> None:
+    """Converts in a child process, which gives its gigabytes back when it ends."""
+    _check_architecture(model, source / "config.json")
+    draft = target.with_name(f"{target.name}.draft")
+    shutil.rmtree(draft, ignore_errors=True)
+    draft.mkdir()
+    command = [sys.executable, "-m", "misstep.models.local.convert", str(source), str(draft)]
+    last = ""
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as child:
+        try:
+            for line in child.stdout or ():
+                last = line.strip() or last
+                if line.startswith("> "):
+                    say(f"Preparing {model} (first use only): {last[2:]}")
+            child.wait()
+        finally:
+            child.kill()
+    if child.returncode:
+        shutil.rmtree(draft, ignore_errors=True)
+        raise MisstepError(f"Converting {model} failed: {last}")
+    draft.rename(target)

@@ -1,0 +1,102 @@
+"""Tool calls as plain text, for models that are served without native ones.
+
+A call is a line that starts with `name(arguments)`. The arguments are a JSON object or, for a tool
+with one required parameter, its bare value. Native calls are shown to readers in the same form.
+"""
+
+import json
+import re
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from misstep.models.replies import spoken, text_of
+from misstep.records import Action, ToolCall
+
+Schema = dict[str, Any]
+"""A function as the OpenAI protocol describes it: name, description, parameters."""
+
+CALL = re.compile(r"^[ \t`]*([A-Za-z_][\w.-]*)\(", re.M)
+_HEADING = "To use a tool, reply with one call on a line of its own:"
+
+
+def instructions(tools: Sequence[Schema]) -> str:
+    lines = [_HEADING]
+    for tool in tools:
+        names = list(tool.get("parameters", {}).get("properties", {}))
+        form = names[0] if len(names) == 1 else "{" + ", ".join(f'"{name}": ...' for name in names) + "}"
+        lines.append(f"{tool['name']}({form}) - {tool.get('description', '')}")
+    return "\n".join(lines)
+
+
+def described_tools(prompt: str) -> list[str]:
+    """The names in a prompt's `instructions`."""
+    return CALL.findall(prompt.partition(_HEADING)[2])
+
+
+def find_call(text: str, names: Collection[str]) -> tuple[re.Match[str], int] | None:
+    """The first call's opening, and where its closing bracket stands."""
+    start = len(text) - len(spoken(text))
+    for opening in CALL.finditer(text, start):
+        if opening[1] in names:
+            return opening, _closing(text, opening.end())
+    return None
+
+
+def parse_call(text: str, tools: Sequence[Schema]) -> ToolCall | None:
+    by_name = {tool["name"]: tool for tool in tools}
+    if not (found := find_call(text, by_name)):
+        return None
+    opening, end = found
+    written = text[opening.end() : end].strip()
+    return ToolCall("call_0", opening[1], _as_json(written, by_name[opening[1]].get("parameters", {})))
+
+
+def without_native_tools(request: dict[str, Any]) -> list[dict[str, str]]:
+    """The request's messages as plain text turns, with its tools described in the system prompt."""
+    messages = []
+    for message in request["messages"]:
+        calls = [call["function"] for call in message.get("tool_calls") or ()]
+        action = Action(
+            text_of(message.get("content")), tuple(ToolCall("", c["name"], c["arguments"]) for c in calls)
+        )
+        role = {"tool": "user", "developer": "system"}.get(message["role"], message["role"])
+        messages.append({"role": role, "content": action.content})
+    if tools := [tool["function"] for tool in request.get("tools") or ()]:
+        prompt = messages.pop(0)["content"] + "\n" if messages[0]["role"] == "system" else ""
+        messages.insert(0, {"role": "system", "content": prompt + instructions(tools)})
+    return messages
+
+
+def _closing(text: str, start: int) -> int:
+    body = text[start:]
+    if body.lstrip().startswith(("{", '"')):
+        try:
+            end = start + json.JSONDecoder(strict=False).raw_decode(body, len(body) - len(body.lstrip()))[1]
+            if text[end:].lstrip().startswith(")"):
+                return end
+        except (ValueError, RecursionError):
+            pass
+    line = body.split("\n", 1)[0].rstrip(" `.")
+    if line.endswith(")") and line.count(")") > line.count("("):
+        return start + len(line) - 1
+    depth = 1
+    for index, char in enumerate(body):
+        depth += (char == "(") - (char == ")")
+        if depth == 0:
+            return start + index
+    return len(text)
+
+
+def _as_json(written: str, parameters: dict[str, Any]) -> str:
+    try:
+        value = json.loads(written or "{}", strict=False)
+    except (ValueError, RecursionError):
+        value = None
+    if isinstance(value, dict):
+        return json.dumps(value)
+    names = parameters.get("required") or list(parameters.get("properties", {}))
+    if len(names) != 1:
+        return written
+    if not isinstance(value, str) and (keyword := re.match(rf"{re.escape(names[0])}\s*=(?!=)\s*", written)):
+        return _as_json(written[keyword.end() :], parameters)
+    return json.dumps({names[0]: value if isinstance(value, str) else written})

@@ -1,0 +1,127 @@
+"""The `vllm` engine: starts `vllm serve` on loopback, watches it, and always stops it."""
+
+import asyncio
+import os
+import re
+import secrets
+import shutil
+import socket
+import sys
+import time
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+
+import aiohttp
+
+from misstep.errors import InputError, MisstepError, RunError
+from misstep.models.endpoint import Endpoint
+from misstep.models.preflight import Abilities, check_server
+from misstep.models.usage import Usage
+from misstep.recipe.models import ModelSpec
+from misstep.records import Action
+from misstep.scrub import Scrubber, known_secrets
+from misstep.telemetry import turn_off_telemetry
+
+_LOG_LINES = 40
+_PARALLEL = re.compile(r"(?:^| )(?:--(?:tensor|pipeline|data)[-_]parallel[-_]size|-tp|-pp|-dp)[= ](\d+)")
+
+
+def gpus_needed(spec: ModelSpec) -> float:
+    """For one replica."""
+    if spec.engine != "vllm" or spec.gpus is not None:
+        return spec.gpus or 0
+    needed = 1
+    for size in _PARALLEL.findall(" ".join(spec.args)):
+        needed *= int(size)
+    return needed
+
+
+def vllm_program(name: str) -> str:
+    program = shutil.which("vllm") or shutil.which("vllm", path=Path(sys.executable).parent)
+    if program is None:
+        raise InputError(f"models.{name}: there is no `vllm` command. Install Misstep's `vllm` extra.")
+    return program
+
+
+class VllmEngine:
+    def __init__(self, name: str, spec: ModelSpec) -> None:
+        self._name, self._spec = name, spec
+        self._log: deque[str] = deque(maxlen=_LOG_LINES)
+        self._process: asyncio.subprocess.Process | None = None
+        # Other users of the machine can reach loopback too.
+        self._key = secrets.token_hex(16)
+
+    async def start(self, wants_tools: bool) -> Abilities:
+        turn_off_telemetry()
+        with socket.create_server(("127.0.0.1", 0)) as spare:
+            port = spare.getsockname()[1]
+        command = [vllm_program(self._name), "serve", self._spec.model, *self._spec.args]
+        self._process = await asyncio.create_subprocess_exec(
+            *(
+                sys.executable,
+                "-m",
+                "misstep.models.tether",
+                *command,
+                "--host",
+                "127.0.0.1",
+                "--port",
+                str(port),
+            ),
+            env={"VLLM_HOST_IP": "127.0.0.1"} | os.environ | {"VLLM_API_KEY": self._key},
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.STDOUT,
+            start_new_session=True,
+        )
+        self._death = asyncio.create_task(self._watch(self._process))
+        self._endpoint = Endpoint(self._name, self._spec, f"http://127.0.0.1:{port}/v1", self._key)
+        try:
+            await self._until_healthy()
+            abilities = await check_server(self._endpoint, wants_tools)
+        except BaseException:
+            await self.stop()
+            raise
+        self._endpoint.window = abilities.window
+        return abilities
+
+    async def complete(self, request: str, seed: int, usage: Usage) -> Action:
+        reply = asyncio.create_task(self._endpoint.complete(request, seed, usage))
+        await asyncio.wait([reply, self._death], return_when=asyncio.FIRST_COMPLETED)
+        if reply.done() and not (
+            self._death.done() and isinstance(reply.exception(), RunError | MisstepError)
+        ):
+            return reply.result()
+        reply.cancel()
+        raise self._failure(f"died with status {self._death.result()}")
+
+    async def stop(self) -> None:
+        if self._process and self._process.stdin:
+            self._process.stdin.close()
+            await self._process.wait()
+            await self._endpoint.close()
+
+    async def _until_healthy(self) -> None:
+        deadline = time.monotonic() + self._spec.start_timeout
+        while not self._death.done():
+            with suppress(aiohttp.ClientError, TimeoutError):
+                if (await asyncio.wait_for(self._endpoint.fetch("../health"), 5)).status == 200:
+                    return
+            if time.monotonic() > deadline:
+                raise self._failure(f"was not healthy after {self._spec.start_timeout:g} s (start_timeout)")
+            await asyncio.wait([self._death], timeout=0.5)
+        raise self._failure(f"ended with status {self._death.result()} before it was ready")
+
+    async def _watch(self, process: asyncio.subprocess.Process) -> int:
+        """Keeps the end of the log, and the pipe from filling."""
+        assert process.stdout
+        unfinished = b""
+        while chunk := await process.stdout.read(2**16):
+            *lines, unfinished = (unfinished[-2000:] + chunk).split(b"\n")
+            self._log.extend(line.decode(errors="replace")[-500:] for line in lines)
+        self._log.append(unfinished.decode(errors="replace"))
+        return await process.wait()
+
+    def _failure(self, what: str) -> MisstepError:
+        log = Scrubber([self._key, *known_secrets()])("\n".join(self._log).strip())
+        return MisstepError(f"models.{self._name}: vLLM {what}. Its log ends:\n{log}")
