@@ -1,0 +1,1 @@
+"""The tape: one mechanism for rollout, injection, repair and verification."""

@@ -1,0 +1,59 @@
+"""Turns the text that a fault or the analyzer wrote into an action that fits a step."""
+
+from dataclasses import replace
+from typing import Any
+
+import orjson
+
+from misstep.models.replies import text_of
+from misstep.models.text_tools import described_tools, find_call, parse_call, without_native_tools
+from misstep.records import Action, Entry, ToolCall
+
+
+def offered_tools(entry: Entry) -> list[dict[str, Any]]:
+    """The native tools that the agent could call at this step."""
+    if not (entry.by_model and entry.request and '"tools"' in entry.request):
+        return []
+    return [tool["function"] for tool in orjson.loads(entry.request).get("tools") or () if "function" in tool]
+
+
+def visible_text(entry: Entry) -> str:
+    """Everything that the agent could see at this step."""
+    messages = without_native_tools(orjson.loads(entry.request or "{}"))
+    return "\n\n".join(f"{message['role']}: {text_of(message['content'])}" for message in messages)
+
+
+def action_from(content: str, entry: Entry) -> Action:
+    """The inverse of `Action.content`. Calls take over the step's own ids, so that none looks odd."""
+    tools = offered_tools(entry)
+    names = {tool["name"] for tool in tools}
+    calls: list[ToolCall] = []
+    said, rest = "", content
+    while found := find_call(rest, names):
+        opening, end = found
+        written = rest[opening.end() : end]
+        # JSON is kept as written: spacing of our own would mark the step.
+        parsed = None if written.lstrip().startswith("{") else parse_call(rest, tools)
+        calls.append(ToolCall("", opening[1], parsed.arguments if parsed else written))
+        said += rest[: opening.start()]
+        rest = rest[end:].lstrip().removeprefix(")").removeprefix("\n")
+    return (
+        with_own_ids(Action((said + rest).removesuffix("\n"), tuple(calls)), entry)
+        if calls
+        else Action(content)
+    )
+
+
+def with_own_ids(action: Action, entry: Entry) -> Action:
+    ids = [call.id for call in entry.action.calls]
+    ids += [f"call_{entry.seed or 0:08x}{index}" for index in range(len(ids), len(action.calls))]
+    return replace(action, calls=tuple(replace(c, id=id_) for c, id_ in zip(action.calls, ids, strict=False)))
+
+
+def tool_names(entry: Entry) -> list[str]:
+    """The tools that the agent could call at this step, natively or in text."""
+    if not entry.by_model:
+        return []
+    if native := offered_tools(entry):
+        return [tool["name"] for tool in native]
+    return described_tools(text_of(orjson.loads(entry.request or "{}")["messages"][0].get("content")))
