@@ -1,0 +1,1 @@
+"""Model judges: their protocols, their consensus and their score against replay."""
