@@ -1,0 +1,1 @@
+"""Finding and confirming the decisive step by experiment."""

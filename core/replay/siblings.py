@@ -1,0 +1,39 @@
+"""What the other rollouts of a task say about a failed one."""
+
+import re
+from collections.abc import Sequence
+
+from misstep.records import Entry, Run
+
+_SUBSTANCE = re.compile(r"\d+(?:\.\d+)?|[-+*/=<>]")
+
+
+def same_prefix(run: Run, sibling: Run, step: int) -> bool:
+    """Whether the sibling's agent was asked exactly what this run's was."""
+    return step < len(sibling.tape) and sibling.tape[step].request == run.tape[step].request
+
+
+def compatible(run: Run, sibling: Run, step: int) -> bool:
+    """Whether the same agents spoke in the same order up to this step, and their tools said the same."""
+    if step >= len(sibling.tape) or sibling.tape[step].agent != run.tape[step].agent:
+        return False
+    return all(
+        ours.agent == theirs.agent and (ours.by_model or ours.action == theirs.action)
+        for ours, theirs in zip(run.tape[:step], sibling.tape, strict=False)
+    )
+
+
+def partings(run: Run, siblings: Sequence[Run]) -> set[int]:
+    """For each successful sibling, the first step at which it did something else in substance."""
+    found = set()
+    for sibling in siblings:
+        if sibling.outcome == "success":
+            pairs = enumerate(zip(run.tape, sibling.tape, strict=False))
+            found.add(next((i for i, (ours, theirs) in pairs if _substance(ours) != _substance(theirs)), -1))
+    return found - {-1}
+
+
+def _substance(entry: Entry) -> tuple[str, object]:
+    """Two samples nearly always differ in wording, so a message is compared by its figures."""
+    content = entry.action.content
+    return entry.agent, _SUBSTANCE.findall(content) if entry.kind == "message" else content
