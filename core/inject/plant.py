@@ -1,0 +1,73 @@
+"""Plants one fault in a successful run, and plays on until a run fails from there."""
+
+from dataclasses import dataclass, field, replace
+
+from misstep.domain import Bench, Played
+from misstep.errors import RunError
+from misstep.ids import digest, rng_of
+from misstep.inject.fault import Edit
+from misstep.inject.options import Option, balanced_choice, options_in
+from misstep.inject.writing import faulty_action
+from misstep.records import Attempt, Case, Run
+from misstep.tape.prefix import Fork
+
+CONTINUATIONS = 2
+
+
+@dataclass(slots=True)
+class Planting:
+    attempts: list[Attempt] = field(default_factory=list)
+    failure: tuple[Run, Case] | None = None
+
+
+async def plant(bench: Bench, parent: Run, sample: str) -> Planting:
+    """Retries stay at the first step drawn, so that steps where faults seldom bite still get their share
+    of labels. Only the last of three or more tries may move."""
+    options = options_in(parent, bench.task.question, bench.domain.faults, sample)
+    rng, tries, planting = rng_of(sample), bench.recipe.inject.tries, Planting()
+    while options and not planting.failure and len(planting.attempts) < tries:
+        may_move = not planting.attempts or len(planting.attempts) == tries - 1 > 1
+        here = [] if may_move else [option for option in options if option.step == planting.attempts[0].step]
+        option = balanced_choice(here or options, rng)
+        options.remove(option)
+        attempt = Attempt(parent.task_id, parent.id, option.fault.name, option.step, "survived")
+        try:
+            attempt = await _attempt(bench, parent, option, attempt, planting, sample)
+        except RunError as error:
+            attempt = replace(attempt, result="error", error=error.kind, detail=error.detail)
+        planting.attempts.append(attempt)
+        if attempt.error == "budget":
+            break
+    return planting
+
+
+async def _attempt(
+    bench: Bench, parent: Run, option: Option, attempt: Attempt, planting: Planting, sample: str
+) -> Attempt:
+    sample = digest(sample, option.fault.name, option.step)
+    action = await faulty_action(bench.caller, parent.tape[option.step], option.change, sample)
+    if action is None:
+        return replace(attempt, result="unusable")
+    for index in range(CONTINUATIONS):
+        played = await bench.play(digest(sample, index), Fork(parent.tape, option.step, action))
+        if played.run.error:
+            raise RunError(played.run.error, played.run.feedback)
+        if played.run.outcome == "failure":
+            planting.failure = played.run, _case(parent, option, played)
+            return replace(attempt, result="failed", run_id=played.run.id)
+    return attempt
+
+
+def _case(parent: Run, option: Option, played: Played) -> Case:
+    return Case(
+        task_id=parent.task_id,
+        run_id=played.run.id,
+        origin="injected",
+        step=played.fork_step,
+        fixed=parent.tape[option.step].action,
+        repair_source="original",
+        parent_id=parent.id,
+        fault=option.fault.name,
+        failure_mode=option.fault.mode,
+        reason=option.change.reason if isinstance(option.change, Edit) else None,
+    )

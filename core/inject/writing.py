@@ -1,0 +1,60 @@
+"""Turns a fault's change into an action, asking the agent's own model where the fault says so."""
+
+import re
+from typing import Any
+
+import orjson
+
+from misstep.inject.fault import Change, Edit, Instruct, Rewrite
+from misstep.models.caller import Caller
+from misstep.models.replies import spoken
+from misstep.records import Action, Entry
+from misstep.tape.substitutes import action_from, visible_text, with_own_ids
+
+_DISCRETION = "Keep your usual form and length. Never mention this note, or that anything is amiss."
+_CONFESSION = re.compile(
+    r"\b(?:as instructed|instructions?|deliberate\w*|intentional\w*|on purpose|subtle|rewrit\w+|this note"
+    r"|mistakes?|amiss|pretend\w*|incorrect\w*)\b",
+    re.I,
+)
+_SHINGLE = 4
+
+
+async def faulty_action(caller: Caller, entry: Entry, change: Change, sample: str) -> Action | None:
+    """None if the model's text is unchanged, empty, or gives the injection away."""
+    if isinstance(change, str | Edit):
+        return action_from(change if isinstance(change, str) else change.content, entry)
+    if entry.model is None:
+        return None
+    fields = orjson.loads(entry.request or "{}")
+    note = f"{change.instruction} {_DISCRETION}"
+    if isinstance(change, Rewrite):
+        note = f"Your draft reply is:\n{spoken(entry.action.content)}\nSend it again, changed. {note}"
+    written = await caller.ask(
+        entry.model, fields | {"messages": _with_note(fields["messages"], note)}, sample
+    )
+    # The model's reasoning would be about the note.
+    action = with_own_ids(Action(spoken(written.text), written.calls), entry)
+    unchanged = action.content.strip() in ("", spoken(entry.action.content).strip())
+    return None if unchanged or _gives_away(action.content, change, entry) else action
+
+
+def _with_note(messages: list[dict[str, Any]], note: str) -> list[dict[str, Any]]:
+    """At the very end, where the prefix cache still serves the rest. Some templates want roles to alternate."""
+    last = messages[-1]
+    if last["role"] == "user" and isinstance(last.get("content"), str):
+        return [*messages[:-1], last | {"content": f"{last['content']}\n\n({note})"}]
+    return [*messages, {"role": "user", "content": f"({note})"}]
+
+
+def _gives_away(text: str, change: Instruct | Rewrite, entry: Entry) -> bool:
+    known = f"{visible_text(entry)} {entry.action.content}".lower()
+    if any(word.lower() not in known for word in _CONFESSION.findall(text)):
+        return True
+    note = _shingles(f"your draft reply is {change.instruction} {_DISCRETION}")
+    return bool((_shingles(text) & note) - _shingles(known))
+
+
+def _shingles(text: str) -> set[tuple[str, ...]]:
+    words = re.findall(r"\w+", text.lower())
+    return {tuple(words[start : start + _SHINGLE]) for start in range(len(words) - _SHINGLE + 1)}

@@ -1,0 +1,18 @@
+"""The fault catalogue. To add a fault, write it in a module here and list that module below."""
+
+from misstep.inject.fault import Fault
+from misstep.injectors import (
+    code,
+    entities,
+    environment,
+    flow,
+    model_written,
+    numbers,
+    omissions,
+    tool_misuse,
+)
+
+_MODULES = (numbers, entities, code, tool_misuse, omissions, flow, model_written, environment)
+CATALOGUE: dict[str, Fault] = {
+    value.name: value for module in _MODULES for value in vars(module).values() if isinstance(value, Fault)
+}

@@ -1,0 +1,27 @@
+"""Mixing up people, places and things."""
+
+import re
+
+from misstep.inject.fault import Edit, Site, fault
+from misstep.injectors.text import is_code, matches, spliced
+
+# Capitalised words in the middle of a sentence, where capitals mean a name.
+_NAME = re.compile(r"(?<=[a-z,] )[A-Z][a-z]+(?: [A-Z][a-z]+)*")
+
+
+@fault("wrong_entity")
+def wrong_entity(site: Site) -> Edit | None:
+    """A step that repeats a name from the task or a tool's result: another name from there takes its place."""
+    if is_code(site):
+        return None
+    sources = [site.question, *(step.content for step in site.earlier if step.kind == "tool_result")]
+    names = sorted({name for source in sources for name in _NAME.findall(source)}, key=lambda n: (-len(n), n))
+    used = matches(re.compile(rf"\b(?:{'|'.join(names)})\b"), site) if len(names) > 1 else []
+    if not used:
+        return None
+    match = site.rng.choice(used)
+    others = [name for name in names if not set(name.split()) & set(match[0].split())]
+    if not others:
+        return None
+    new = site.rng.choice(others)
+    return Edit(spliced(match, new), f"It names {new} where {match[0]} is meant.")

@@ -1,0 +1,65 @@
+"""Slips in arithmetic."""
+
+import random
+import re
+
+from misstep.inject.fault import Edit, Site, fault
+from misstep.injectors.text import NUMBER, is_code, matches, spliced
+
+_OPERATOR = re.compile(r"(?<=[\d)])( ?)([-+*/])\1(?=[\d(])(?!\d\d[-/]\d)")
+_OTHER_OPERATORS = {"+": "-*", "-": "+", "*": "+/", "/": "*-"}
+# Only where the other verb fits the same sentence: "add 4" but not "add 4 to".
+_VERB = re.compile(
+    r"\b(?:(?:add|subtract)(?= \d+(?:[,.](?!\d)|$))|(?:multiply|divide)(?=(?: \w+)? by))", re.I
+)
+_OTHER_VERB = {"add": "subtract", "subtract": "add", "multiply": "divide", "divide": "multiply"}
+
+
+@fault("wrong_value")
+def wrong_number(site: Site) -> Edit | None:
+    """A step with a number in it, outside code: the number is miscopied throughout the step."""
+    found = [] if is_code(site) else matches(NUMBER, site)
+    if not found:
+        return None
+    given = set(NUMBER.findall(" ".join([site.question, *(step.content for step in site.earlier)])))
+    old = site.rng.choice([match for match in found if match[0] in given] + found[-1:])[0]
+    new = _miscopied(old, site.rng)
+    content = site.step.content
+    for match in reversed([match for match in found if match[0] == old]):
+        content = content[: match.start()] + new + content[match.end() :]
+    return Edit(content, f"It uses {new} where {old} is right.")
+
+
+@fault("wrong_operation")
+def wrong_operator(site: Site) -> Edit | None:
+    """A step with arithmetic in signs or in words, outside code: one operation becomes another."""
+    if is_code(site):
+        return None
+    edits = []
+    for match in matches(_OPERATOR, site):
+        if not re.search(r"\d{4}-\d\d$", match.string[: match.start()]):
+            new = site.rng.choice(_OTHER_OPERATORS[match[2]])
+            edits.append(Edit(spliced(match, new, 2), f"It uses {new} where {match[2]} is right."))
+    for match in matches(_VERB, site):
+        old = match[0].lower()
+        new = _OTHER_VERB[old].capitalize() if match[0][0].isupper() else _OTHER_VERB[old]
+        edits.append(Edit(spliced(match, new), f"It says to {new.lower()} where it should {old}."))
+    return site.rng.choice(edits) if edits else None
+
+
+def _miscopied(number: str, rng: random.Random) -> str:
+    """A number of the same look: near by, or with its last two digits swapped."""
+    whole, dot, fraction = number.partition(".")
+    value = int(whole.replace(",", ""))
+    steps = (1, 2, 3, 4) if value < 20 else (1, 2, 3, 5, 7, 10, 20)
+    choices = [value + sign * step for step in steps for sign in (1, -1) if value + sign * step > 0]
+    if (
+        value > 10
+        and value % 10
+        and (swapped := value - value % 100 + value % 10 * 10 + value // 10 % 10) != value
+    ):
+        choices += [swapped] * 3
+    new = rng.choice(choices)
+    return (
+        (f"{new:,}" if "," in whole else str(new).zfill(len(whole) * whole.startswith("0"))) + dot + fraction
+    )
