@@ -1,0 +1,64 @@
+"""Starts a private Ray on loopback, or joins the user's cluster."""
+
+import logging
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+from misstep.errors import InputError
+from misstep.telemetry import turn_off_telemetry
+
+_OBJECT_STORE_BYTES = 256 * 2**20
+
+
+def import_ray(private: bool) -> Any:
+    """Ray reads these settings once, as it is imported."""
+    turn_off_telemetry()
+    # Otherwise `uv run` ships the working folder to every worker.
+    os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
+    if private:
+        # Despite its name, this makes Ray take 127.0.0.1 for its address on every system.
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    import ray
+
+    return ray
+
+
+@contextmanager
+def without_api_server() -> Iterator[None]:
+    """Keep a head node from starting its API server.
+
+    With the dashboard off, that process only gathers usage statistics, and asks cloud metadata addresses
+    which provider it runs on even when reporting is disabled. Ray has no setting for this.
+    """
+    from ray._private import services
+
+    start = services.start_api_server
+    services.start_api_server = lambda *args, **kwargs: ("", None)
+    try:
+        yield
+    finally:
+        services.start_api_server = start
+
+
+def connect(address: str | None, modules: list[str]) -> Any:
+    """Call from a thread that outlives the work: a private Ray's processes die with it, even on kill -9."""
+    ray = import_ray(private=address is None)
+    quiet = {"logging_level": logging.CRITICAL, "log_to_driver": False}
+    if address is None:
+        with without_api_server():
+            ray.init("local", include_dashboard=False, object_store_memory=_OBJECT_STORE_BYTES, **quiet)
+        return ray
+    try:
+        if address != "auto":
+            parts = urlsplit(address if "://" in address else f"//{address}")
+            # Ray itself would keep trying for minutes.
+            socket.create_connection((parts.hostname, parts.port or 6379), timeout=10).close()
+        ray.init(address, runtime_env={"py_modules": modules} if modules else None, **quiet)
+    except (OSError, ValueError, RuntimeError) as error:
+        cause = (str(error).splitlines() or [type(error).__name__])[0]
+        raise InputError(f"ray.address: cannot join {address} ({cause}). Check `ray status`.") from None
+    return ray

@@ -1,0 +1,59 @@
+"""Takes each task of a partition through the stages by itself, so that no stage waits for a whole batch."""
+
+import asyncio
+from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import Future
+
+from misstep.ids import digest
+from misstep.recipe.recipe import Recipe
+from misstep.records import Task
+from misstep.runtime.pool import Pool
+from misstep.runtime.progress import Progress
+from misstep.runtime.worker import Job
+from misstep.stages import STAGES
+from misstep.stages.base import Bundle, Stage
+
+
+class Flow:
+    """Works ahead of the assets: each takes its stage's records when they are all in."""
+
+    def __init__(self, pool: Pool, recipe: Recipe, domain: str, progress: Progress) -> None:
+        self._pool, self._recipe, self._domain, self._progress = pool, recipe, domain, progress
+        self.results: dict[str, Future[Bundle]] = {}
+
+    def start(
+        self, tasks: Sequence[Task], stages: Collection[str], landed: Mapping[str, Bundle], priority: int
+    ) -> None:
+        """Work out `stages`. Whatever else they need is in `landed`."""
+        parts = {name: bundle.by_task() for name, bundle in landed.items()}
+        known = [{name: part.get(task.id, Bundle()) for name, part in parts.items()} for task in tasks]
+        work: list[dict[str, asyncio.Task[Bundle]]] = [{} for _ in tasks]
+
+        async def whole(stage: Stage) -> Bundle:
+            for index, task in enumerate(tasks):
+                one = self._one(stage, task, known[index], work[index], priority + index)
+                work[index][stage.name] = asyncio.create_task(one)
+            return Bundle.joined(await asyncio.gather(*(each[stage.name] for each in work)))
+
+        # Spawned in order, so a stage's tasks exist before those of a stage that awaits them.
+        self.results = {
+            name: self._pool.spawn(whole(stage)) for name, stage in STAGES.items() if name in stages
+        }
+
+    async def _one(
+        self,
+        stage: Stage,
+        task: Task,
+        known: Mapping[str, Bundle],
+        work: Mapping[str, asyncio.Task[Bundle]],
+        priority: int,
+    ) -> Bundle:
+        inputs = {need: known[need] if need in known else await work[need] for need in stage.needs}
+        bundle = Bundle()
+        if stage.wanted(self._recipe, inputs):
+            scope = digest(self._domain, task.id, stage.journal_scope or stage.name)
+            bundle = await self._pool.run(
+                Job(stage.work, stage.name, self._domain, task, inputs, scope, priority)
+            )
+        self._progress.done[stage.name] += 1
+        return bundle

@@ -1,0 +1,133 @@
+"""Ray, the engines and the workers of one build, driven from a thread of their own."""
+
+import asyncio
+import math
+import threading
+from collections.abc import Coroutine
+from concurrent.futures import Future
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from misstep.models.caller import Allowance
+from misstep.models.journal import Journal
+from misstep.models.slots import Slots
+from misstep.recipe.recipe import Recipe
+from misstep.runtime.cluster import connect
+from misstep.runtime.engines import Engines
+from misstep.runtime.lane import Lane
+from misstep.runtime.progress import Progress
+from misstep.runtime.shipping import user_modules
+from misstep.runtime.worker import Job, Setup
+
+T = TypeVar("T")
+JOBS_PER_SLOT = 3
+MOST_WORKERS = 16
+
+
+class Pool:
+    def __init__(self, recipe: Recipe, folder: Path, journal: Path, progress: Progress) -> None:
+        self._recipe, self._folder, self._journal_path, self._progress = recipe, folder, journal, progress
+        self._engines = Engines(recipe, folder, progress.say)
+        self._limits = {name: recipe.models[name].concurrency for name in recipe.used_models}
+        self._room = Slots(JOBS_PER_SLOT * sum(self._limits.values()))
+        self._lanes: list[Lane] = []
+        self._ray: Any = None
+        self._loop = asyncio.new_event_loop()
+        self._up, self._closing = asyncio.Event(), asyncio.Event()
+        self._failure: Future[None] = Future()
+        self._thread = threading.Thread(target=self._live, name="misstep-pool", daemon=True)
+
+    def start(self) -> None:
+        """Checks the models, then returns while Ray comes up."""
+        self._engines.check()
+        self._thread.start()
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    def wait(self, future: Future[T]) -> T:
+        """The result, unless the pool fails first. Wakes often, so that Ctrl-C gets through."""
+        while True:
+            with suppress(TimeoutError):
+                return future.result(0.1)
+            if self._failure.done():
+                self._failure.result()
+
+    async def run(self, job: Job) -> Any:
+        await self._up.wait()
+        await self._room.acquire(job.priority)
+        try:
+            # Episodes that share outside state must all pass one worker's gate.
+            lanes = self._lanes[:1] if self._recipe.domains[job.domain].most_at_once else self._lanes
+            return await min(lanes, key=lambda lane: len(lane.jobs)).submit(job)
+        except Exception as error:
+            self._fail(error)
+            raise
+        finally:
+            self._room.release()
+
+    def close(self) -> None:
+        if self._thread.is_alive():
+            self._loop.call_soon_threadsafe(self._closing.set)
+            self._thread.join()
+
+    def _fail(self, error: BaseException) -> None:
+        if not self._failure.done():
+            self._failure.set_exception(error)
+        self._closing.set()
+
+    def _live(self) -> None:
+        # What is still in flight at the end is abandoned on purpose; asyncio need not report it.
+        self._loop.set_exception_handler(lambda loop, context: None)
+        self._loop.run_until_complete(self._serve_until_closed())
+
+    async def _serve_until_closed(self) -> None:
+        serving = asyncio.create_task(self._serve())
+        await self._closing.wait()
+        self._up.clear()
+        for lane in self._lanes:
+            with suppress(Exception):
+                await lane.close()
+        for task in asyncio.all_tasks() - {asyncio.current_task()}:
+            task.cancel()
+        await asyncio.wait([serving])
+        await self._engines.stop()
+        if self._ray:
+            self._ray.shutdown()
+
+    async def _serve(self) -> None:
+        try:
+            journal = Journal(self._journal_path)
+            address = self._recipe.ray.address
+            self._ray = ray = connect(address, user_modules(self._folder) if address else [])
+            options = {"num_cpus": 0, "scheduling_strategy": "SPREAD"}
+            size = self._size(ray)
+            self._lanes = [Lane(ray, options, journal, self._progress.note) for _ in range(size)]
+            await self._engines.start(ray)
+            self._up.set()
+            left = _remaining_budget(self._recipe, journal)
+            await asyncio.gather(*(lane.serve(self._setup(i, left)) for i, lane in enumerate(self._lanes)))
+        except Exception as error:
+            self._fail(error)
+
+    def _size(self, ray: Any) -> int:
+        """One worker for two cores and at least one a node, but never more than a model has slots."""
+        nodes = sum(node["Alive"] for node in ray.nodes())
+        by_cores = min(int(ray.cluster_resources().get("CPU", 1)) // 2, MOST_WORKERS)
+        return min(self._recipe.ray.workers or max(by_cores, nodes, 1), *self._limits.values())
+
+    def _setup(self, index: int, left: Allowance) -> Setup:
+        """Each limit is dealt out among the workers, so holding it costs no message between them."""
+        size = len(self._lanes)
+        limits = {name: limit // size + (index < limit % size) for name, limit in self._limits.items()}
+        folder = None if self._recipe.ray.address else self._folder
+        share = Allowance(left.tokens / size, left.money / size)
+        return Setup(self._recipe, folder, self._engines.access, limits, share)
+
+
+def _remaining_budget(recipe: Recipe, journal: Journal) -> Allowance:
+    left = Allowance(recipe.budget.tokens or math.inf, recipe.budget.money or math.inf)
+    for (model, _), usage in journal.spending().items():
+        left.charge(recipe.models.get(model), usage)
+    return left

@@ -1,0 +1,40 @@
+"""Runs the agents on each task, several times."""
+
+import asyncio
+import re
+from collections import Counter
+
+from misstep.domain import Bench
+from misstep.ids import digest
+from misstep.recipe.recipe import Recipe
+from misstep.references import source_digest
+from misstep.stages.base import Bundle, Inputs, Stage, identities
+
+_GREEDY = re.compile(r'"temperature":0(?:\.0)?[,}]')
+
+
+async def work(bench: Bench, inputs: Inputs) -> Bundle:
+    domain, task = bench.domain, bench.task
+    samples = [digest(bench.recipe.seed, domain.name, task.id, n) for n in range(domain.spec.rollouts)]
+    return Bundle(runs=[played.run for played in await asyncio.gather(*map(bench.play, samples))])
+
+
+def settings(recipe: Recipe, domain: str) -> object:
+    spec = recipe.domains[domain]
+    own_code = [source_digest(reference) for reference in spec.own_code]
+    played = spec.model_dump(exclude={"tasks", "parallel", "timeout"}, exclude_defaults=True)
+    return recipe.seed, played, identities(recipe, recipe.rollout_models(domain)), own_code
+
+
+def counts(bundle: Bundle) -> dict[str, int]:
+    outcomes = Counter(run.outcome for run in bundle.runs)
+    return {
+        "rollouts": len(bundle.runs),
+        "succeeded": outcomes["success"],
+        "failed": outcomes["failure"],
+        "greedy": sum(any(_GREEDY.search(entry.request or "") for entry in run.tape) for run in bundle.runs),
+        "steps": sum(len(run.tape) for run in bundle.runs),
+    }
+
+
+ROLLOUTS = Stage("rollouts", 1, (), ("runs",), settings, work, lambda recipe, inputs: True, counts)
