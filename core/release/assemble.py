@@ -1,0 +1,131 @@
+"""Assembles the landed labels into a draft release, and promotes a draft that has passed validation."""
+
+import shutil
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+
+from misstep.errors import InputError, MisstepError
+from misstep.files import explained_writes, write_text
+from misstep.ids import digest
+from misstep.release import guessers, tallies
+from misstep.release.card import write_card
+from misstep.release.manifest import Cost, File, Manifest, Panel, Shard, Source, public_recipe
+from misstep.release.panel import score_panel
+from misstep.release.release import Release, add_views, database, read_parquet
+from misstep.release.schemas import RELEASE_VERSION
+from misstep.release.shards import describe, intact, reuse_shard, write_shard
+from misstep.runtime.build import Build
+
+
+def latest(out: Path) -> Release | None:
+    try:
+        return Release.open(out / "latest")
+    except InputError:
+        return None
+
+
+def up_to_date(build: Build) -> Release | None:
+    """The latest release, if it is whole and a new one would hold the same rows."""
+    release = latest(build.out)
+    same = release and release.manifest.content == _content(build, build.store.labelled())
+    return release if release and same and intact(release, list(release.manifest.files)) else None
+
+
+def assemble(build: Build) -> Release:
+    labelled, recipe = build.store.labelled(), build.project.recipe
+    if not labelled:
+        raise MisstepError("No partition has labels from this recipe yet. Materialise `labels` first.")
+    folder = build.out / "releases" / ".draft"
+    with explained_writes(folder), database() as connection:
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        panel, files, shards = _write_data(build, labelled, folder)
+        add_views(connection, folder, list(files))
+        domains, content = tallies.funnels(connection, labelled), _content(build, labelled)
+        manifest = Manifest(
+            misstep_version=version("misstep"),
+            name=recipe.name,
+            release=f"v{_next_number(folder.parent):04d}-{content[:8]}",
+            created=datetime.now(UTC).isoformat(timespec="seconds"),
+            content=content,
+            recipe=public_recipe(recipe),
+            models={name: recipe.models[name].public_name for name in recipe.used_models},
+            sources=_sources(build, labelled),
+            counts=tallies.summed(domains),
+            domains=domains,
+            errors=tallies.errors(labelled),
+            unresolved=tallies.grouped(connection, "why", "unresolved"),
+            balance=tallies.balance(connection),
+            faults=tallies.yields(connection, build.store, labelled),
+            panel=panel,
+            baselines=guessers.cross_validated(guessers.sample(connection)),
+            cost=Cost.of(build.spending(), recipe),
+            configs=tallies.rows_by_split(files),
+            files=files,
+            shards=shards,
+        )
+        manifest = Manifest.model_validate(build.scrub.deep(manifest.model_dump()))
+        write_card(folder / "README.md", manifest)
+        manifest.files["README.md"] = describe(folder / "README.md")
+        write_text(folder / "manifest.json", manifest.model_dump_json(indent=1))
+    return Release(folder, manifest)
+
+
+def promote(draft: Release, out: Path) -> Release:
+    """`latest` is a link, and changes in one step."""
+    link = out / ".latest.draft"
+    with explained_writes(out / "latest"):
+        path = draft.path.rename(draft.path.with_name(draft.manifest.release))
+        link.unlink(missing_ok=True)
+        link.symlink_to(Path("releases") / path.name, target_is_directory=True)
+        if (out / "latest").is_dir() and not (out / "latest").is_symlink():
+            # Copying the output folder can turn the link into a folder. It is kept, out of the way.
+            (out / "latest").rename(path.with_name(f"before-{path.name}"))
+        link.replace(out / "latest")
+    return Release(path, draft.manifest)
+
+
+def reject(draft: Release, out: Path) -> Path:
+    shutil.rmtree(out / "rejected", ignore_errors=True)
+    return draft.path.rename(out / "rejected")
+
+
+def _write_data(
+    build: Build, labelled: tallies.Labelled, folder: Path
+) -> tuple[Panel, dict[str, File], dict[str, Shard]]:
+    files: dict[str, File] = {}
+    shards, previous = {}, latest(build.out)
+    with database() as connection:
+        for table in ("runs", "votes"):
+            paths = [build.store.path(partition, "labels", table) for partition in labelled]
+            read_parquet(connection, paths).create_view(table)
+        panel = score_panel(connection, build.project.recipe)
+        for partition, receipts in labelled.items():
+            admit = panel.domains[partition.domain].admitted
+            key = digest(RELEASE_VERSION, receipts["labels"].content, admit)
+            written = reuse_shard(previous, partition, key, folder)
+            if written is None:
+                written = write_shard(connection, build.store, partition, admit, folder)
+            files |= written
+            shards[str(partition)] = Shard(key=key, files=list(written))
+    return panel, files, shards
+
+
+def _sources(build: Build, labelled: tallies.Labelled) -> dict[str, Source]:
+    sets = {partition.domain: build.project.tasks[partition.domain] for partition in labelled}
+    return {name: Source(origin=s.origin, licence=s.licence, credit=s.credit) for name, s in sets.items()}
+
+
+def _content(build: Build, labelled: tallies.Labelled) -> str:
+    recipe = build.project.recipe
+    landed = {
+        str(partition): [r.content for r in receipts.values()] for partition, receipts in labelled.items()
+    }
+    sources = {name: source.model_dump() for name, source in _sources(build, labelled).items()}
+    return digest(RELEASE_VERSION, recipe.name, landed, sources, recipe.judges.model_dump())
+
+
+def _next_number(releases: Path) -> int:
+    numbers = [path.name[1:].partition("-")[0] for path in releases.glob("v*")]
+    return max((int(number) for number in numbers if number.isdecimal()), default=0) + 1

@@ -1,0 +1,45 @@
+"""The dataset card: a Hub README whose front matter declares the configs."""
+
+import io
+import re
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from ruamel.yaml import YAML
+
+from misstep.files import write_text
+from misstep.release.manifest import Manifest
+
+
+def plain(value: object) -> str:
+    """Users' and models' text stays text in Markdown, inside a table too."""
+    text = " ".join(str(value).split())
+    return re.sub(r"([\\`*\[\]<>|#&~!]|(?<!\w)_|_(?!\w))", r"\\\1", text)
+
+
+def write_card(path: Path, manifest: Manifest) -> None:
+    configs = [
+        {
+            "config_name": config,
+            "data_files": [{"split": split, "path": f"data/{config}/{split}-*.parquet"} for split in splits],
+        }
+        | ({"default": True} if index == 0 else {})
+        for index, (config, splits) in enumerate(manifest.configs.items())
+    ]
+    front = {
+        "pretty_name": " ".join(manifest.name.split()),
+        "license": "other",
+        "tags": ["agents", "failure-attribution", "misstep"],
+    } | ({"configs": configs} if configs else {})
+    yaml, text = YAML(), io.StringIO()
+    yaml.width = 4096
+    yaml.dump(front, text)
+    templates = Environment(
+        loader=PackageLoader("misstep.release", "templates"),
+        undefined=StrictUndefined,
+        finalize=plain,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    body = templates.get_template("card.md.jinja").render(dict(manifest))
+    write_text(path, f"---\n{text.getvalue()}---\n\n{body}\n")

@@ -1,0 +1,159 @@
+"""`manifest.json`: what a release holds, how it was made and what it cost."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from misstep.models.endpoint import is_loopback
+from misstep.models.journal import Spending
+from misstep.models.usage import USAGE_FIELDS, Usage
+from misstep.recipe.recipe import Recipe
+from misstep.release.schemas import RELEASE_VERSION
+from misstep.replay.statistics import interval
+from misstep.taxonomy import TAXONOMY_VERSION
+
+# Stands for an address that is not this machine's. The .invalid domain never resolves.
+WITHHELD_URL = "https://withheld.invalid/v1"
+
+
+class Share(BaseModel):
+    """A proportion, with its exact 95% interval."""
+
+    hits: int
+    total: int
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, hits: int, total: int) -> "Share":
+        low, high = interval(hits, total)
+        return cls(hits=hits, total=total, low=round(low, 4), high=round(high, 4))
+
+    @property
+    def value(self) -> float:
+        return self.hits / self.total if self.total else 0.0
+
+    def __str__(self) -> str:
+        if not self.total:
+            return "not measured"
+        return f"{self.value:.0%} ({self.hits} of {self.total}; {self.low:.0%} to {self.high:.0%})"
+
+
+class File(BaseModel):
+    sha256: str
+    bytes: int
+    rows: int = 0
+
+
+class Shard(BaseModel):
+    """One partition's files. The next release links to them if its key is the same."""
+
+    key: str
+    files: list[str]
+
+
+class Source(BaseModel):
+    origin: str
+    licence: str | None
+    credit: str | None
+
+
+class Yield(BaseModel):
+    attempts: int
+    failed: int
+    confirmed: int
+
+
+class JudgeScore(BaseModel):
+    judge: int
+    model: str
+    protocol: str
+    accuracy: Share
+    """Against replay-confirmed labels. An abstention is wrong."""
+    abstentions: int
+
+
+class Admission(BaseModel):
+    precision: Share
+    """Of the consensus, on the domain's replay-confirmed natural failures."""
+    admitted: bool
+
+
+class Panel(BaseModel):
+    judges: list[JudgeScore]
+    consensus: Share
+    agreement: Share
+    """Pairs of votes on one run that name the same step."""
+    domains: dict[str, Admission]
+
+
+class Baselines(BaseModel):
+    """How well guessers that understand nothing do."""
+
+    chance: float
+    steps: dict[str, Share]
+    agents: dict[str, Share]
+
+
+class Cost(BaseModel):
+    """All that the folder's builds have spent, retries and abandoned work included."""
+
+    total: dict[str, int | float]
+    models: dict[str, dict[str, int | float]]
+    stages: dict[str, dict[str, int | float]]
+
+    @classmethod
+    def of(cls, spending: Spending, recipe: Recipe) -> "Cost":
+        def tally(part: int | None, name: str = "") -> dict[str, int | float]:
+            total, money = Usage(), 0.0
+            for key, usage in spending.items():
+                if part is None or key[part] == name:
+                    total.add(usage)
+                    if spec := recipe.models.get(key[0]):
+                        money += spec.cost(usage.prompt_tokens, usage.completion_tokens)
+            return {field: getattr(total, field) for field in USAGE_FIELDS} | {"money": round(money, 6)}
+
+        models, stages = ({key[part]: tally(part, key[part]) for key in spending} for part in (0, 1))
+        return cls(total=tally(None), models=models, stages=stages)
+
+
+class Manifest(BaseModel):
+    format_version: int = RELEASE_VERSION
+    taxonomy_version: int = TAXONOMY_VERSION
+    misstep_version: str
+    name: str
+    release: str
+    created: str
+    content: str
+    """Equal for two releases of the same rows."""
+    recipe: dict[str, Any]
+    models: dict[str, str]
+    sources: dict[str, Source]
+    counts: dict[str, int]
+    domains: dict[str, dict[str, int]]
+    errors: dict[str, int]
+    unresolved: dict[str, int]
+    balance: dict[str, dict[str, int]]
+    faults: dict[str, Yield]
+    panel: Panel
+    baselines: Baselines | None
+    cost: Cost
+    configs: dict[str, dict[str, int]]
+    """Rows by config and split."""
+    files: dict[str, File]
+    shards: dict[str, Shard]
+
+
+def public_recipe(recipe: Recipe) -> dict[str, Any]:
+    """The recipe with every default written out, less this machine's paths and private addresses."""
+    data = recipe.model_dump(mode="json", exclude={"ray"})
+    for name, model in data["models"].items():
+        model["model"] = recipe.models[name].public_name
+        if model["url"] and not is_loopback(model["url"]):
+            model["url"] = WITHHELD_URL
+        # Arguments of `vllm serve` may hold paths and tokens.
+        model["args"] = []
+    for domain in data["domains"].values():
+        if path := domain["tasks"]["path"]:
+            domain["tasks"]["path"] = path.rstrip("/").rpartition("/")[2]
+    return data

@@ -1,0 +1,62 @@
+"""The recipe with which a release's labels can be run again.
+
+A release may come from anyone. So it cannot name code to import, a server to send a key to, or a command
+to start: those come only from the user's own recipe or flags.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from misstep.errors import InputError
+from misstep.models.endpoint import is_loopback
+from misstep.recipe.load import load_recipe
+from misstep.recipe.models import ModelSpec
+from misstep.recipe.recipe import Recipe
+from misstep.references import search_in
+from misstep.release.release import Release
+
+# The tape holds these as they were sent, so another value would only make every replay diverge.
+_SAMPLING = {"temperature", "top_p", "max_tokens", "extra", "drop"}
+
+
+def rerun_recipe(release: Release, own: Path | None, url: str | None, key_variable: str | None) -> Recipe:
+    stored = release.manifest.recipe
+    only_agents = {"judges": {"models": []}, "inject": {"faults": []}, "budget": {}, "ray": {}}
+    recipe = _validated(Recipe, stored | only_agents | {"replay": stored["replay"] | {"repairs": []}})
+    users = load_recipe(own) if own else None
+    trusted = {name for domain in (users.domains.values() if users else ()) for name in domain.own_code}
+    for name, domain in recipe.domains.items():
+        if needed := [reference for reference in domain.own_code if reference not in trusted]:
+            raise InputError(
+                f"The domain {name} runs {', '.join(needed)}. Pass a recipe that names it: --recipe."
+            )
+    if own:
+        search_in(own.resolve().parent)
+    models = dict(recipe.models)
+    for name in recipe.used_models:
+        sampling = models[name].model_dump(include=_SAMPLING)
+        if url:
+            served = {
+                "engine": "endpoint",
+                "model": models[name].model,
+                "url": url,
+                "api_key_env": key_variable,
+            }
+            models[name] = _validated(ModelSpec, served | sampling)
+        elif users and name in users.models:
+            models[name] = users.models[name].model_copy(update=sampling)
+        elif models[name].engine == "vllm" or not is_loopback(models[name].url or "http://localhost"):
+            raise InputError(f"Say where {models[name].model} is served, with --url or --recipe.")
+        elif key_variable:
+            models[name] = models[name].model_copy(update={"api_key_env": key_variable})
+    return recipe.model_copy(update={"models": models} | ({"ray": users.ray} if users else {}))
+
+
+def _validated(section: Any, data: dict[str, Any]) -> Any:
+    try:
+        return section.model_validate(data)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"Cannot use {'.'.join(map(str, first['loc']))}: {first['msg']}.") from None

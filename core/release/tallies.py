@@ -1,0 +1,84 @@
+"""The counts in a manifest."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from misstep.inject.options import POSITIONS
+from misstep.project import Partition
+from misstep.release.manifest import File, Yield
+from misstep.release.release import Database, read_parquet
+from misstep.release.schemas import CONFIGS, SPLITS
+from misstep.runtime.store import Receipt, Store
+from misstep.stages.labels import FUNNEL
+
+Labelled = Mapping[Partition, Mapping[str, Receipt]]
+OUTCOMES = {
+    "failures": "failures WHERE true",
+    "confirmed": "failures WHERE evidence = 'replay'",
+    "confirmed_natural": "failures WHERE evidence = 'replay' AND origin = 'natural'",
+    "consensus": "failures WHERE evidence = 'consensus'",
+    "unresolved": "unresolved WHERE true",
+}
+"""Counts that are read from the release itself, and the rows that each counts."""
+_FIFTH = f"decisive_step * {POSITIONS} // len(steps)"
+_BALANCE = {
+    "origin": "origin",
+    "mode": "coalesce(failure_mode, 'unknown')",
+    "agent": "decisive_agent",
+    "position": f"format('{{}}-{{}}%', {_FIFTH} * {100 // POSITIONS}, ({_FIFTH} + 1) * {100 // POSITIONS})",
+}
+
+
+def grouped(connection: Database, key: str, rows: str) -> dict[str, int]:
+    return dict(connection.execute(f"SELECT {key}, count(*) FROM {rows} GROUP BY 1 ORDER BY 1").fetchall())
+
+
+def funnels(connection: Database, labelled: Labelled) -> dict[str, dict[str, int]]:
+    domains: dict[str, dict[str, int]] = {}
+    for partition, receipts in labelled.items():
+        funnel = domains.setdefault(partition.domain, dict.fromkeys(FUNNEL, 0))
+        for name in FUNNEL:
+            funnel[name] += receipts["labels"].counts[name]
+    for name, rows in OUTCOMES.items():
+        counts = grouped(connection, "domain", rows)
+        for domain, funnel in domains.items():
+            funnel[name] = counts.get(domain, 0)
+    return domains
+
+
+def summed(domains: Mapping[str, Mapping[str, int]]) -> dict[str, int]:
+    return {name: sum(funnel[name] for funnel in domains.values()) for name in (*FUNNEL, *OUTCOMES)}
+
+
+def errors(labelled: Labelled) -> dict[str, int]:
+    """By kind, across all stages."""
+    total = Counter[str]()
+    for receipt in (receipt for receipts in labelled.values() for receipt in receipts.values()):
+        total.update({kind: trouble.count for kind, trouble in receipt.errors.items()})
+    return dict(total)
+
+
+def balance(connection: Database) -> dict[str, dict[str, int]]:
+    return {name: grouped(connection, key, "failures") for name, key in _BALANCE.items()}
+
+
+def yields(connection: Database, store: Store, labelled: Labelled) -> dict[str, Yield]:
+    attempts = read_parquet(connection, [store.path(each, "injections", "attempts") for each in labelled])
+    rows = attempts.aggregate("fault, count(*), count(*) FILTER (result = 'failed')", "fault").fetchall()
+    confirmed = grouped(connection, "fault", "failures WHERE fault IS NOT NULL")
+    return {
+        fault: Yield(attempts=tried, failed=failed, confirmed=confirmed.get(fault, 0))
+        for fault, tried, failed in sorted(rows)
+    }
+
+
+def rows_by_split(files: Mapping[str, File]) -> dict[str, dict[str, int]]:
+    """Only the configs and splits that have files."""
+    configs: dict[str, dict[str, int]] = {}
+    for config in CONFIGS:
+        for split in SPLITS:
+            if rows := sum(
+                file.rows for name, file in files.items() if name.startswith(f"data/{config}/{split}-")
+            ):
+                configs.setdefault(config, {})[split] = rows
+    return configs

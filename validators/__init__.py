@@ -1,0 +1,1 @@
+"""Checks on partitions and releases: Great Expectations suites, integrity, leakage and secrets."""

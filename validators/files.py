@@ -1,0 +1,38 @@
+"""The files of a release are those of its manifest: whole, readable, and of the declared columns."""
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from misstep.ids import file_sha256
+from misstep.release.release import Release
+from misstep.release.schemas import CONFIGS
+from misstep.release.tallies import rows_by_split
+
+
+def check_files(release: Release) -> list[str]:
+    files, problems = release.manifest.files, []
+    present = {path.relative_to(release.path).as_posix() for path in release.path.glob("data/**/*.parquet")}
+    problems += [f"{name} is not in the manifest" for name in sorted(present - files.keys())]
+    if "README.md" not in files:
+        problems.append("the manifest names no card")
+    for name, file in files.items():
+        if not (path := release.path / name).is_file():
+            problems.append(f"{name} is missing")
+        elif file_sha256(path) != file.sha256:
+            problems.append(f"{name} has changed since the release was written")
+        elif name.startswith("data/") and (problem := _unreadable(release, name)):
+            problems.append(f"{name} {problem}")
+    if rows_by_split(files) != release.manifest.configs:
+        problems.append("the manifest's rows by config are not the sum of its files")
+    return problems
+
+
+def _unreadable(release: Release, name: str) -> str | None:
+    try:
+        with pq.ParquetFile(release.path / name) as file:
+            if not file.schema_arrow.equals(CONFIGS.get(name.split("/")[1], pa.schema([]))):
+                return "does not have its config's columns"
+            rows = sum(batch.num_rows for batch in file.iter_batches(2000))
+    except (OSError, pa.ArrowException) as error:
+        return f"cannot be read: {error}"
+    return None if rows == release.manifest.files[name].rows else f"has {rows} rows, not as the manifest says"

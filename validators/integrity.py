@@ -1,0 +1,109 @@
+"""What must hold across the rows and configs of a release."""
+
+from misstep.records import Tally
+from misstep.release.manifest import Manifest
+from misstep.release.release import Database, rows_of
+from misstep.release.schemas import RUN_CONFIGS, split_of
+from misstep.release.tallies import OUTCOMES, grouped, summed
+from misstep.replay.statistics import fisher_p
+
+_RUNS = " UNION ALL ".join(
+    f"SELECT id, domain, task_id, question, steps, split FROM {config}" for config in RUN_CONFIGS
+)
+# Each query finds the offenders.
+_RULES = {
+    "runs share an id": "SELECT id FROM runs GROUP BY id HAVING count(*) > 1",
+    "runs are duplicates": """
+        SELECT min(id) FROM runs
+        GROUP BY domain, task_id, hash(list_transform(steps, lambda s: [s.agent, s.content])) HAVING count(*) > 1""",
+    "tasks are in two splits": "SELECT task_id FROM runs GROUP BY domain, task_id HAVING count(DISTINCT split) > 1",
+    "runs have steps that are misnumbered or of an unknown kind": """
+        SELECT id FROM runs WHERE len(list_filter(steps, lambda s, i: s.index IS DISTINCT FROM i - 1
+            OR s.content IS NULL OR s.kind NOT IN ('message', 'tool_call', 'tool_result', 'user')
+            OR (s.kind = 'tool_result') <> starts_with(s.agent, 'tool:'))) > 0""",
+    "labels are not on a real step by the agent that they name": """
+        SELECT id FROM failures
+        WHERE decisive_step < 0 OR steps[decisive_step + 1].agent IS DISTINCT FROM decisive_agent""",
+    "replay labels lack a fix that differs from the faulty step": """
+        SELECT id FROM failures WHERE evidence = 'replay'
+        AND (fixed_content IS NULL OR fixed_content = steps[decisive_step + 1].content)""",
+    "replay labels do not match their confirming replays": """
+        SELECT id FROM failures LEFT JOIN (
+            SELECT run_id, step,
+                [count(*) FILTER (arm = 'faulty' AND outcome = 'success'), count(*) FILTER (arm = 'faulty'),
+                 count(*) FILTER (arm = 'fixed' AND outcome = 'success'), count(*) FILTER (arm = 'fixed')] AS seen
+            FROM replays WHERE purpose = 'confirm' AND outcome <> 'error' GROUP BY run_id, step
+        ) ON run_id = id AND step = decisive_step
+        WHERE evidence = 'replay' AND seen IS DISTINCT FROM [faulty_successes, faulty_runs, fixed_successes, fixed_runs]""",
+    "labels without replay carry replay counts": """
+        SELECT id FROM failures WHERE evidence <> 'replay' AND coalesce(p_value, faulty_runs, fixed_runs) IS NOT NULL""",
+    "replay labels have no tape": """
+        SELECT id FROM failures WHERE evidence = 'replay' AND id NOT IN (SELECT run_id FROM tapes WHERE fixed IS NOT NULL)""",
+    "injected runs have no parent among the successes": """
+        SELECT id FROM failures WHERE origin = 'injected' AND coalesce(parent_id, '') NOT IN (SELECT id FROM successes)""",
+    **{
+        f"{config} belong to no run of their split": f"""
+            SELECT DISTINCT run_id FROM {config} c ANTI JOIN runs r ON c.run_id = r.id AND c.split = r.split"""
+        for config in ("replays", "votes", "tapes")
+    },
+}
+
+
+def check_integrity(connection: Database, manifest: Manifest) -> list[str]:
+    connection.execute(f"CREATE OR REPLACE VIEW runs AS {_RUNS}")
+    problems = []
+    for what, sql in _RULES.items():
+        count, example = connection.execute(f"SELECT count(*), min(x) FROM ({sql}) AS t(x)").fetchall()[0]
+        if count:
+            problems.append(f"{count} {what}, such as {example}")
+    return problems + _splits(connection) + _evidence(connection, manifest) + _counts(connection, manifest)
+
+
+def _splits(connection: Database) -> list[str]:
+    tasks = rows_of(
+        connection, "SELECT question, split, min(task_id) AS id FROM runs GROUP BY question, split"
+    )
+    wrong = [task["id"] for task in tasks if split_of(task["question"] or "") != task["split"]]
+    return [f"{len(wrong)} tasks are not in the split of their text, such as {min(wrong)}"] if wrong else []
+
+
+def _evidence(connection: Database, manifest: Manifest) -> list[str]:
+    replay = manifest.recipe["replay"]
+    sql = """
+        SELECT min(id), p_value, faulty_successes, faulty_runs, fixed_successes, fixed_runs
+        FROM failures WHERE evidence = 'replay' GROUP BY ALL ORDER BY 1"""
+    for example, p_value, *counts in connection.execute(sql).fetchall():
+        tally = Tally(*(count or 0 for count in counts))
+        if (
+            p_value is None
+            or not fisher_p(tally) <= p_value <= replay["alpha"]
+            or tally.effect < replay["min_effect"]
+        ):
+            return [f"some labels do not meet alpha and min_effect by their own counts, such as {example}"]
+    return []
+
+
+def _counts(connection: Database, manifest: Manifest) -> list[str]:
+    """In equals out plus rejected, in every domain."""
+    failed = "(SELECT domain, origin FROM failures UNION ALL SELECT domain, origin FROM unresolved)"
+    sources = OUTCOMES | {
+        "successes": "successes",
+        "natural_failures": f"{failed} WHERE origin <> 'injected'",
+        "injected_failures": f"{failed} WHERE origin = 'injected'",
+    }
+    problems = []
+    for name, rows in sources.items():
+        stated = {domain: n[name] for domain, n in manifest.domains.items() if n.get(name)}
+        if (found := grouped(connection, "domain", rows)) != stated:
+            problems.append(f"the manifest counts {name} as {stated}, and the rows as {found}")
+    for domain, n in manifest.domains.items():
+        endings = ("successes", "natural_failures", "duplicates", "errors", "unfinished")
+        if n.get("rollouts") != sum(n.get(name, 0) for name in endings):
+            problems.append(f"in {domain}, rollouts are not the sum of {', '.join(endings)}")
+    if not problems and summed(manifest.domains) != manifest.counts:
+        problems.append("the manifest's counts are not the sum of its domains")
+    problems += [
+        f"the card gives no source for {domain}"
+        for domain in manifest.domains.keys() - manifest.sources.keys()
+    ]
+    return problems

@@ -1,0 +1,69 @@
+"""Nothing in `steps` may give a label away."""
+
+from misstep.release.manifest import Manifest
+from misstep.release.release import Database
+
+MARKER_TASKS = 5
+MARKER_SHARE_OF_FAULT = 0.3
+MARKER_SHARE_OF_ALL = 0.1
+SKEW = 0.2
+
+# Words, runs of symbols, and the fields and spacing that a careless edit leaves. Arithmetic signs are
+# not tokens: where one is changed, that is the fault itself and not a trace of the injector.
+_TOKENS = r"""
+    CREATE OR REPLACE MACRO tokens(s) AS list_distinct(
+        regexp_extract_all(s.content, '[\pL\pN_]+|[^\pL\pN_ \n\t*/+=<>%(),.-]+')
+        || [if(s.content = '', '<no content>', NULL),
+            if(regexp_matches(s.content, '^\s'), '<leading space>', NULL),
+            if(regexp_matches(s.content, '\s$'), '<trailing space>', NULL),
+            if(regexp_matches(s.content, '\S  +\S'), '<double space>', NULL),
+            if(s.tool_calls IS NULL, '<no tool_calls>', '<tool_calls>'),
+            '<kind ' || s.kind || '>'])"""
+_SUSPECTS = f"""
+    CREATE OR REPLACE TABLE suspects AS
+    WITH injected AS (
+        SELECT fault, question, steps[decisive_step + 1] AS step FROM failures
+        WHERE origin = 'injected' AND steps[decisive_step + 1].kind <> 'tool_result'
+    ), used AS (
+        SELECT fault, question, unnest(tokens(step)) AS token FROM injected
+    ), counted AS (
+        SELECT token, fault, count(*) AS steps, count(DISTINCT question) AS tasks FROM used
+        WHERE NOT list_contains(regexp_extract_all(question, '[\\pL\\pN_]+'), token)
+        GROUP BY GROUPING SETS ((token, fault), (token))
+    )
+    SELECT token, fault, steps, tasks FROM counted c WHERE tasks >= {MARKER_TASKS} AND steps >= if(
+        fault IS NULL, {MARKER_SHARE_OF_ALL} * (SELECT count(*) FROM injected),
+        {MARKER_SHARE_OF_FAULT} * (SELECT count(*) FROM injected i WHERE i.fault = c.fault))"""
+# Steps after an injection are no alibi, since they may only be repeating the marker.
+_MARKERS = """
+    WITH untouched AS (
+        SELECT unnest(steps) AS step FROM successes
+        UNION ALL SELECT unnest(steps) FROM unresolved WHERE origin <> 'injected'
+        UNION ALL SELECT unnest(if(origin = 'injected', steps[:decisive_step], steps)) FROM failures
+    ), innocent AS (
+        SELECT DISTINCT token FROM (SELECT unnest(tokens(step)) AS token FROM untouched)
+        SEMI JOIN suspects USING (token)
+    )
+    SELECT token, max(steps), max(tasks), string_agg(fault, ', ' ORDER BY fault)
+    FROM suspects ANTI JOIN innocent USING (token) GROUP BY token ORDER BY 2 DESC, 1 LIMIT 5"""
+
+
+def check_markers(connection: Database) -> list[str]:
+    connection.execute(_TOKENS)
+    connection.execute(_SUSPECTS)
+    return [
+        f"{token!r} is a marker: it is in {steps} injected steps across {tasks} tasks and in no other step. "
+        f"Mend {faults or 'the fault that writes it'}, or leave it out of inject.faults"
+        for token, steps, tasks, faults in connection.execute(_MARKERS).fetchall()
+    ]
+
+
+def skews(manifest: Manifest) -> list[str]:
+    """Warnings: a guesser is surely well above chance. That can be the agents' own doing."""
+    if not (baselines := manifest.baselines):
+        return []
+    return [
+        f"guessing by {name} finds the step in {share}, where chance is {baselines.chance:.0%}"
+        for name, share in baselines.steps.items()
+        if share.low > baselines.chance + SKEW
+    ]

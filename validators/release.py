@@ -1,0 +1,64 @@
+"""Every check on a release. A build, `misstep validate` and the publisher all run these."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from misstep.release.release import Database, Release
+from misstep.release.schemas import CONFIGS
+from misstep.validators.expectations import BATCH_ROWS, columns_read, unmet
+from misstep.validators.files import check_files
+from misstep.validators.integrity import check_integrity
+from misstep.validators.leakage import check_markers, skews
+from misstep.validators.secrets import check_secrets
+from misstep.validators.suites import RELEASE_SUITES
+
+CHECKS = {
+    "files": "Every file is whole and has its config's columns.",
+    "expectations": "The Great Expectations suite of each config holds.",
+    "integrity": "Labels, splits, evidence and counts agree.",
+    "leakage": "No marker gives an injected step away.",
+    "secrets": "No key or home folder is present.",
+}
+_LONG_TEXT = ("question", "gold_answer", "final_answer")
+
+
+@dataclass(frozen=True, slots=True)
+class Findings:
+    problems: dict[str, list[str]]
+    """By check. A check that could not run, because the files are damaged, is absent."""
+    warnings: list[str]
+
+    @property
+    def lines(self) -> list[str]:
+        return [f"{check}: {problem}" for check, problems in self.problems.items() for problem in problems]
+
+
+def validate(release: Release) -> Findings:
+    if damage := check_files(release):
+        return Findings({"files": damage}, [])
+    with release.connect() as connection:
+        problems = {
+            "files": [],
+            "expectations": [
+                line
+                for config, rules in RELEASE_SUITES.items()
+                for line in unmet(config, rules, _batches(connection, config))
+            ],
+            "integrity": check_integrity(connection, release.manifest),
+            "leakage": check_markers(connection),
+            "secrets": check_secrets(release),
+        }
+    unlicensed = [name for name, source in release.manifest.sources.items() if not source.licence]
+    warnings = [f"the card gives no licence for {name}: set `licence` under its tasks" for name in unlicensed]
+    return Findings(problems, skews(release.manifest) + warnings)
+
+
+def _batches(connection: Database, config: str) -> Iterator[pa.Table]:
+    """Flat and narrow: the suites ask only how many steps a run has, and whether its text is there."""
+    read = columns_read(RELEASE_SUITES[config])
+    forms = {"steps": "len(steps)"} | {name: f"left({name}, 1)" for name in _LONG_TEXT}
+    columns = [f'{forms.get(name, name)} AS "{name}"' for name in CONFIGS[config].names if name in read]
+    for batch in connection.sql(f"SELECT {', '.join(columns)} FROM {config}").to_arrow_reader(BATCH_ROWS):
+        yield pa.Table.from_batches([batch])

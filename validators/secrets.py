@@ -1,0 +1,49 @@
+"""No key and no home folder is in a release."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from misstep.release.release import Release
+from misstep.scrub import KEY_PATTERN, home_pattern, known_secrets
+
+
+def check_secrets(release: Release) -> list[str]:
+    """Says where, and never what."""
+    variables = [model.get("api_key_env") for model in release.manifest.recipe["models"].values()]
+    secrets, problems = known_secrets(variables), {}
+    for name in ["manifest.json", *release.manifest.files]:
+        for text in _texts(release, name):
+            found = {
+                "a key": [
+                    pc.match_substring_regex(text, KEY_PATTERN),
+                    *(pc.match_substring(text, s) for s in secrets),
+                ],
+                "a home folder": [pc.match_substring_regex(text, home_pattern())],
+            }
+            for what, masks in found.items():
+                if any(pc.any(mask).as_py() for mask in masks):
+                    problems[f"{name} holds {what}"] = True
+    return list(problems)
+
+
+def _texts(release: Release, name: str) -> Iterator[pa.Array]:
+    path = release.path / name
+    if path.suffix != ".parquet":
+        yield pa.array([path.read_text(encoding="utf-8", errors="replace")])
+        return
+    with pq.ParquetFile(path) as file:
+        for batch in file.iter_batches(2000):
+            yield pa.concat_arrays([strings for column in batch.columns for strings in _strings(column)])
+
+
+def _strings(array: pa.Array) -> Iterator[pa.Array]:
+    if pa.types.is_string(array.type):
+        yield pc.unique(array)
+    elif pa.types.is_list(array.type):
+        yield from _strings(array.flatten())
+    elif pa.types.is_struct(array.type):
+        for child in array.flatten():
+            yield from _strings(child)

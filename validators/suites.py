@@ -1,0 +1,104 @@
+"""The Great Expectations suite of each table."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, get_args
+
+import pyarrow as pa
+
+from misstep.errors import ErrorKind
+from misstep.records import Arm, Outcome, Purpose, Unresolved
+from misstep.release.schemas import SPLITS
+from misstep.taxonomy import MODES
+from misstep.validators.expectations import BATCH_ROWS, Rule, unmet
+
+
+def _given(*columns: str) -> list[Rule]:
+    return [("ExpectColumnValuesToNotBeNull", {"column": column}) for column in columns]
+
+
+def _unique(column: str) -> list[Rule]:
+    return [*_given(column), ("ExpectColumnValuesToBeUnique", {"column": column})]
+
+
+def _among(column: str, values: Any) -> Rule:
+    return "ExpectColumnValuesToBeInSet", {"column": column, "value_set": list(get_args(values) or values)}
+
+
+def _between(column: str, low: float, high: float | None = None) -> Rule:
+    return "ExpectColumnValuesToBeBetween", {"column": column, "min_value": low, "max_value": high}
+
+
+def _at_least(larger: str, smaller: str, or_equal: bool = True) -> Rule:
+    given = {"column_A": larger, "column_B": smaller, "or_equal": or_equal}
+    return "ExpectColumnPairValuesAToBeGreaterThanB", given | {"ignore_row_if": "either_value_is_missing"}
+
+
+_ORIGIN = _among("origin", ("natural", "injected", "imported"))
+_MODE = _among("failure_mode", MODES)
+_RUN = [*_unique("id"), *_given("domain", "task_id", "question", "gold_answer", "final_answer", "steps")]
+_LABEL = [
+    _ORIGIN,
+    _MODE,
+    _among("evidence", ("replay", "consensus", "source")),
+    _between("decisive_step", 0),
+    _at_least("steps", "decisive_step", or_equal=False),
+    _between("p_value", 0, 1),
+    _at_least("faulty_runs", "faulty_successes"),
+    _at_least("fixed_runs", "fixed_successes"),
+]
+_REPLAYS = [
+    *_given("run_id", "trial", "outcome"),
+    _among("outcome", Outcome),
+    _among("arm", Arm),
+    _among("purpose", (*get_args(Purpose), "rejected")),
+    _between("step", 0),
+]
+_VOTES = [*_given("run_id", "judge"), _between("step", 0), _MODE]
+
+STAGE_SUITES: dict[str, list[Rule]] = {
+    "tasks": [
+        *_unique("id"),
+        ("ExpectColumnValueLengthsToBeBetween", {"column": "question", "min_value": 1}),
+    ],
+    "runs": [
+        *_unique("id"),
+        *_given("task_id", "tape"),
+        _among("outcome", Outcome),
+        _among("error", ErrorKind),
+    ],
+    "attempts": [*_given("parent_id", "fault"), _between("step", 0)],
+    "cases": [
+        *_unique("run_id"),
+        _ORIGIN,
+        _MODE,
+        _among("unresolved", Unresolved),
+        _between("p_value", 0, 1),
+    ],
+    "replays": _REPLAYS,
+    "votes": _VOTES,
+}
+LABEL_SUITES: dict[str, list[Rule]] = {
+    "runs": [*_RUN, *_LABEL, _among("split", SPLITS)],
+    "tapes": _unique("run_id"),
+}
+RELEASE_SUITES: dict[str, list[Rule]] = {
+    "failures": [*_RUN, *_LABEL, *_given("decisive_step", "decisive_agent", "origin", "evidence")],
+    "successes": _RUN,
+    "unresolved": [*_RUN, *_given("why"), _ORIGIN, _among("why", Unresolved)],
+    "replays": _REPLAYS,
+    "votes": _VOTES,
+    "tapes": _unique("run_id"),
+}
+
+
+def check_stage(stage: str, tables: Mapping[str, pa.Table]) -> list[str]:
+    suites = LABEL_SUITES if stage == "labels" else STAGE_SUITES
+    return [
+        line
+        for name in tables.keys() & suites.keys()
+        for line in unmet(name, suites[name], _batched(tables[name]))
+    ]
+
+
+def _batched(table: pa.Table) -> Iterable[pa.Table]:
+    return (table.slice(start, BATCH_ROWS) for start in range(0, table.num_rows, BATCH_ROWS))
