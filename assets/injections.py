@@ -1,0 +1,15 @@
+"""The injections asset."""
+
+from misstep.assets.landing import stage_asset
+from misstep.records import Run
+from misstep.records.schemas import SCHEMAS
+from misstep.stages.injections import INJECTIONS
+
+injections = stage_asset(
+    "injections",
+    "One row is a run that failed after a fault was planted in a successful rollout.",
+    group="generate",
+    table="runs",
+    schema=SCHEMAS[Run],
+    version=INJECTIONS.version,
+)

@@ -1,0 +1,102 @@
+"""What every partitioned asset does: await its records, check them, and land them only if they pass."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import dagster as dg
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from misstep.assets.partitions import PARTITIONS, partition_of
+from misstep.errors import MisstepError
+from misstep.project import Partition
+from misstep.runtime.build import Build
+from misstep.runtime.store import NEEDS, Receipt
+from misstep.validators.error_rate import check_error_rate
+from misstep.validators.suites import check_stage
+
+Events = Iterator[dg.MaterializeResult[Any] | dg.AssetCheckResult]
+_CHECKS = {
+    "expectations": "The Great Expectations suites of the stage's tables hold.",
+    "error_rate": "At most max_error_rate of the records are errors.",
+}
+_SAMPLE_CHARACTERS = 4000
+
+
+def column_schema(schema: pa.Schema) -> dict[str, dg.TableSchema]:
+    return {"dagster/column_schema": dg.TableSchema([dg.TableColumn(f.name, str(f.type)) for f in schema])}
+
+
+def check_result(name: str, problems: list[str]) -> dg.AssetCheckResult:
+    return dg.AssetCheckResult(check_name=name, passed=not problems, metadata={"problems": problems})
+
+
+def stage_asset(
+    stage: str, description: str, *, group: str, table: str, schema: pa.Schema, version: int
+) -> dg.AssetsDefinition:
+    """`table` is the one whose rows the description speaks of."""
+    needs = NEEDS[stage]
+
+    @dg.asset(
+        name=stage,
+        description=description,
+        group_name=group,
+        kinds={"parquet"} if stage in ("tasks", "labels") else {"ray", "parquet"},
+        # Only the nearest, so that the graph shows the flow rather than every file that is read.
+        deps=[need for need in needs if not any(need in NEEDS[other] for other in needs)],
+        partitions_def=PARTITIONS,
+        code_version=str(version),
+        metadata=column_schema(schema),
+        check_specs=[
+            dg.AssetCheckSpec(name, asset=stage, description=text, blocking=True, partitions_def=PARTITIONS)
+            for name, text in _CHECKS.items()
+        ],
+        output_required=False,
+    )
+    def asset(context: dg.AssetExecutionContext, build: dg.ResourceParam[Build]) -> Events:
+        partition = partition_of(context.partition_key)
+        if partition.domain not in build.project.tasks:
+            raise MisstepError(f"The recipe no longer has a domain {partition.domain!r}.")
+        selected = context.job_def.asset_layer.executable_asset_keys
+        build.work_ahead([partition], [key.path[-1] for key in selected])
+        problems: dict[str, list[str]] = {name: [] for name in _CHECKS}
+        if reused := (receipt := build.landed(partition, stage)) is not None:
+            context.log.info("The landed files were made from this recipe and these inputs.")
+        else:
+            draft = build.draft(partition, stage, context.run.run_id)
+            problems["expectations"] = check_stage(stage, draft.tables)
+            problems["error_rate"] = check_error_rate(stage, draft, build.project.recipe.max_error_rate)
+            if not any(problems.values()):
+                receipt = build.store.land(partition, stage, draft)
+        if receipt:
+            metadata = _metadata(build, partition, stage, table, receipt) | {"reused": reused}
+            yield dg.MaterializeResult(metadata=metadata, data_version=dg.DataVersion(receipt.content))
+        yield from (check_result(name, lines) for name, lines in problems.items())
+        if receipt is None:
+            lines = "; ".join(line for lines in problems.values() for line in lines)
+            kept = build.store.set_aside(partition, stage, draft)
+            raise PartitionFailed(
+                f"{partition}: {lines}\nThe rows are in {kept}. A rerun retries the errors."
+            )
+
+    return asset
+
+
+class PartitionFailed(MisstepError):
+    """One partition's checks failed. The others can still be built."""
+
+
+def _metadata(build: Build, partition: Partition, stage: str, table: str, receipt: Receipt) -> dict[str, Any]:
+    path = build.store.path(partition, stage, table)
+    with pq.ParquetFile(path) as file:
+        rows = file.metadata.num_rows
+        first = next(file.iter_batches(1)).to_pylist()[0] if rows else None
+    sample = build.scrub(json.dumps(first, indent=1, ensure_ascii=False))[:_SAMPLE_CHARACTERS]
+    return {
+        **receipt.counts,
+        "dagster/partition_row_count": rows,
+        "path": dg.MetadataValue.path(path),
+        # An indented block, which no text inside it can close.
+        "sample_row": dg.MetadataValue.md("\n".join(f"    {line}" for line in sample.splitlines())),
+    }

@@ -1,0 +1,48 @@
+"""The release asset."""
+
+import dagster as dg
+
+from misstep.assets.landing import Events, check_result, column_schema
+from misstep.errors import MisstepError
+from misstep.release.assemble import assemble, promote, reject, up_to_date
+from misstep.release.schemas import CONFIGS, RELEASE_VERSION
+from misstep.runtime.build import Build
+from misstep.validators.release import CHECKS, Findings, validate
+
+
+@dg.asset(
+    description="Every partition's labels as one validated dataset. One row of `failures` is one labelled run.",
+    group_name="deliver",
+    kinds={"duckdb", "parquet"},
+    deps=["labels"],
+    code_version=str(RELEASE_VERSION),
+    metadata=column_schema(CONFIGS["failures"]),
+    check_specs=[
+        dg.AssetCheckSpec(n, asset="release", description=d, blocking=True) for n, d in CHECKS.items()
+    ],
+    output_required=False,
+)
+def release(context: dg.AssetExecutionContext, build: dg.ResourceParam[Build]) -> Events:
+    findings = Findings({name: [] for name in CHECKS}, [])
+    if (made := up_to_date(build)) is None:
+        draft = assemble(build)
+        findings = validate(draft)
+        if findings.lines:
+            yield from (check_result(name, problems) for name, problems in findings.problems.items())
+            lines = "".join(f"\n  {line}" for line in findings.lines)
+            raise MisstepError(f"The release failed validation, and is in {reject(draft, build.out)}:{lines}")
+        made = promote(draft, build.out)
+    for warning in findings.warnings:
+        context.log.warning(warning)
+    manifest = made.manifest
+    yield dg.MaterializeResult(
+        data_version=dg.DataVersion(manifest.content),
+        metadata={
+            **manifest.counts,
+            **manifest.cost.total,
+            "dagster/row_count": manifest.counts["failures"],
+            "release": manifest.release,
+            "path": dg.MetadataValue.path(made.path),
+        },
+    )
+    yield from (check_result(name, problems) for name, problems in findings.problems.items())

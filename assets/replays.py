@@ -1,0 +1,15 @@
+"""The replays asset."""
+
+from misstep.assets.landing import stage_asset
+from misstep.records import Replay
+from misstep.records.schemas import SCHEMAS
+from misstep.stages.replays import REPLAYS
+
+replays = stage_asset(
+    "replays",
+    "One row is one continuation of a failed run, with the faulty or the fixed step.",
+    group="prove",
+    table="replays",
+    schema=SCHEMAS[Replay],
+    version=REPLAYS.version,
+)

@@ -1,0 +1,15 @@
+"""The rollouts asset."""
+
+from misstep.assets.landing import stage_asset
+from misstep.records import Run
+from misstep.records.schemas import SCHEMAS
+from misstep.stages.rollouts import ROLLOUTS
+
+rollouts = stage_asset(
+    "rollouts",
+    "One row is one run of the agents on one task, with its tape and its outcome.",
+    group="generate",
+    table="runs",
+    schema=SCHEMAS[Run],
+    version=ROLLOUTS.version,
+)

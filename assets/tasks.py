@@ -1,0 +1,14 @@
+"""The tasks asset."""
+
+from misstep.assets.landing import stage_asset
+from misstep.records import Task
+from misstep.records.schemas import SCHEMAS
+
+tasks = stage_asset(
+    "tasks",
+    "One row is one task of the batch, with its gold answer.",
+    group="generate",
+    table="tasks",
+    schema=SCHEMAS[Task],
+    version=1,
+)

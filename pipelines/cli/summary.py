@@ -1,0 +1,120 @@
+"""What a build says when it is done: the funnel, one label, and what to run next."""
+
+import re
+import shlex
+from pathlib import Path
+from typing import Any
+
+from misstep.release.manifest import Manifest
+from misstep.release.release import Release, rows_of
+from misstep.runtime.build import Build
+from misstep.validators.leakage import skews
+
+_EXAMPLE = """
+    SELECT * FROM failures WHERE id = (SELECT id FROM failures
+        ORDER BY evidence <> 'replay', origin <> 'natural', p_value, id LIMIT 1)"""
+_AROUND = 3
+
+
+def one_line(text: str, width: int = 100) -> str:
+    """A model's text must not steer the terminal."""
+    text = re.sub(r"[\x00-\x1f\x7f-\x9f]", "?", " ".join(text.split()))
+    return text if len(text) <= width else f"{text[: width - 3]}..."
+
+
+def print_summary(build: Build, release: Release, notes: list[str], recipe: Path | None) -> None:
+    manifest, spent = release.manifest, build.progress.usage
+    print(f"\n{one_line(manifest.name)} {manifest.release}")
+    for name, count, detail in _funnel(manifest):
+        print(f"  {name:<11}{count:>7,}  {detail}".rstrip())
+    cached = f" ({spent.cached_tokens / spent.prompt_tokens:.0%} cached)" if spent.cached_tokens else ""
+    tokens = f", {spent.prompt_tokens:,} prompt tokens{cached}, {spent.completion_tokens:,} generated"
+    print(f"  This build made {spent.calls:,} model calls{tokens if spent.calls else ''}.")
+    if not manifest.counts["confirmed"]:
+        print("\nNo label was confirmed by replay. The `why` and `detail` columns of `unresolved` say why.")
+    for line in [
+        *notes,
+        *_troubles(build),
+        *_greedy(build),
+        *(f"Warning: {skew}." for skew in skews(manifest)),
+    ]:
+        print(f"\n{line}")
+    with release.connect() as connection:
+        for row in rows_of(connection, _EXAMPLE):
+            print("\n" + "\n".join(_example(row)))
+    latest = build.out / "latest"
+    quoted = shlex.quote(str(latest))
+    print(f"\nThe release is in {latest}. Next:")
+    print(f"  misstep validate {quoted}")
+    if manifest.counts["confirmed"]:
+        own = f" --recipe {shlex.quote(str(recipe))}" if recipe else ""
+        print(f"  misstep verify {quoted} --sample 5{own}")
+    print(f"  datasets.load_dataset({str(latest)!r})")
+
+
+def _funnel(manifest: Manifest) -> list[tuple[str, int, str]]:
+    n = manifest.counts
+    natural, injected = n["natural_failures"], n["injected_failures"]
+    endings = f"{n['successes']} succeeded, {natural} failed, {n['duplicates']} duplicates"
+    rows = [
+        ("rollouts", n["rollouts"], endings + (f", {n['unfinished']} unfinished" if n["unfinished"] else "")),
+        ("failures", natural + injected, f"{natural} natural, {injected} injected"),
+        (
+            "confirmed",
+            n["confirmed"],
+            f"{n['confirmed_natural']} natural, {n['confirmed'] - n['confirmed_natural']} injected",
+        ),
+        ("consensus", n["consensus"], "labelled by judges alone"),
+        (
+            "unresolved",
+            n["unresolved"],
+            ", ".join(f"{count} {why}" for why, count in manifest.unresolved.items()),
+        ),
+        ("errors", n["errors"], "never labelled" if n["errors"] else ""),
+    ]
+    return [row for row in rows if row[1] or row[0] != "consensus"]
+
+
+def _troubles(build: Build) -> list[str]:
+    """One example of each kind of error."""
+    counts: dict[str, int] = {}
+    examples: dict[str, str] = {}
+    for partition, receipts in build.store.labelled().items():
+        for stage, receipt in receipts.items():
+            for kind, trouble in receipt.errors.items():
+                counts[kind] = counts.get(kind, 0) + trouble.count
+                examples.setdefault(kind, f"{stage} of {partition}: {one_line(trouble.example, 400)}")
+    return [
+        f"{counts[kind]} {kind} errors, such as in {example}"
+        for kind, example in examples.items()
+        if kind != "budget"
+    ]
+
+
+def _greedy(build: Build) -> list[str]:
+    """A user's system sets its own temperature, which shows only in its requests."""
+    recipe = build.project.recipe
+    labelled = build.store.labelled().items()
+    domains = {part.domain for part, receipts in labelled if receipts["rollouts"].counts["greedy"]}
+    return [
+        f"Warning: the system of {name} asks for temperature 0, which leaves `resample` nothing to find."
+        for name in sorted(domains)
+        if recipe.domains[name].system and "resample" in recipe.replay.repairs
+    ]
+
+
+def _example(row: dict[str, Any]) -> list[str]:
+    step = row["decisive_step"]
+    lines = [f"One label ({row['origin']}):", f"  {one_line(row['question'], 200)}"]
+    for shown in row["steps"][max(step - _AROUND, 0) : step + _AROUND + 1]:
+        mark = ">" if shown["index"] == step else " "
+        lines.append(f"  {mark} {shown['index']} {one_line(shown['agent'])}: {one_line(shown['content'])}")
+    if row["gold_answer"]:
+        lines.append(f"  The right answer: {one_line(row['gold_answer'], 80)}")
+    if row["evidence"] == "replay":
+        lines.append(f"  Step {step} fixed: {one_line(row['fixed_content'])}")
+        lines.append(
+            f"  Replays succeeded {row['faulty_successes']}/{row['faulty_runs']} as it was, and "
+            f"{row['fixed_successes']}/{row['fixed_runs']} fixed (p = {row['p_value']:.3f})."
+        )
+    return lines

@@ -1,0 +1,70 @@
+"""`misstep verify`."""
+
+import json
+import secrets
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from misstep.errors import MisstepError
+from misstep.pipelines.cli.options import JsonOption, ReleaseArgument
+
+_LISTED = 20
+
+
+def verify(
+    release: ReleaseArgument,
+    sample: Annotated[int | None, typer.Option(metavar="N", min=1, help="Verify only N labels.")] = None,
+    recipe: Annotated[Path | None, typer.Option(help="Supplies your own code, and where models run.")] = None,
+    url: Annotated[str | None, typer.Option(help="A server that has the release's models.")] = None,
+    api_key_env: Annotated[str | None, typer.Option(help="The variable that holds its key.")] = None,
+    runs: Annotated[int, typer.Option(min=1, help="Replays in each arm.")] = 20,
+    seed: Annotated[int | None, typer.Option(min=0, max=2**31, help="By default a new one.")] = None,
+    min_share: Annotated[float, typer.Option(min=0, max=1, help="Exit with 1 if fewer hold.")] = 0.9,
+    as_json: JsonOption = False,
+) -> None:
+    """Run both arms of a release's labels again with new seeds, and count those that hold."""
+    from misstep.domain import Domain
+    from misstep.pipelines.cli.display import Display
+    from misstep.release.manifest import Share
+    from misstep.release.release import Release
+    from misstep.release.rerun import rerun_recipe
+    from misstep.replay.verify import claims_of, verify_claim
+    from misstep.runtime.errands import run_errands
+    from misstep.runtime.worker import Job
+
+    opened = Release.open(release)
+    seed = secrets.randbelow(2**31) if seed is None else seed
+    if not (claims := claims_of(opened, sample, runs, seed)):
+        raise MisstepError(f"{release} has no replay-confirmed label to verify.")
+    rerun = rerun_recipe(opened, recipe, url, api_key_env)
+    for name in {claim.domain for claim in claims}:
+        Domain(name, rerun).check([claim.task for claim in claims if claim.domain == name])
+    jobs = [
+        Job(verify_claim, "verify", c.domain, c.task, c, c.run.id, order) for order, c in enumerate(claims)
+    ]
+    with Display("labels") as display:
+        findings = run_errands(
+            rerun, recipe.resolve().parent if recipe else Path.cwd(), jobs, display.progress
+        )
+    share = Share.of(sum(finding.holds for finding in findings), len(findings))
+    errors = sum(finding.error is not None for finding in findings)
+    models = sorted({rerun.models[name].public_name for name in rerun.used_models})
+    if as_json:
+        summary = {"labels": share.total, "held": share.hits, "errors": errors, "share": share.value}
+        print(json.dumps(summary | {"seed": seed, "models": models, "findings": [*map(asdict, findings)]}))
+    else:
+        for finding in [finding for finding in findings if not finding.holds][:_LISTED]:
+            if tally := finding.tally:
+                arms = f"faulty {tally.faulty_successes}/{tally.faulty_runs}, fixed {tally.fixed_successes}/{tally.fixed_runs}"
+                print(f"{finding.id} does not hold: {arms}")
+            else:
+                print(f"{finding.id} could not be run: {finding.error}")
+        print(
+            f"{share.hits} of {share.total} labels hold ({share.value:.0%}; {share.low:.0%} to {share.high:.0%})."
+        )
+        print(f"Replayed on {', '.join(models)}, {runs} runs an arm, seed {seed}; {errors} could not be run.")
+    if share.value < min_share:
+        raise MisstepError(f"Fewer than {min_share:.0%} of the labels hold.")

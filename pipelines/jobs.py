@@ -1,0 +1,24 @@
+"""The jobs. Each runs in one process, so Ray and the engines start once for all of its assets."""
+
+import warnings
+
+import dagster as dg
+
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore", dg.PreviewWarning)  # Checks on partitioned assets.
+    from misstep.assets.injections import injections
+    from misstep.assets.labels import labels
+    from misstep.assets.release import release
+    from misstep.assets.repairs import repairs
+    from misstep.assets.replays import replays
+    from misstep.assets.rollouts import rollouts
+    from misstep.assets.tasks import tasks
+    from misstep.assets.votes import votes
+
+PARTITIONED = [tasks, rollouts, injections, repairs, replays, votes, labels]
+ASSETS = [*PARTITIONED, release]
+
+label_batch = dg.define_asset_job(
+    "label_batch", PARTITIONED, description="Takes one batch of one domain from its tasks to its labels."
+)
+cut_release = dg.define_asset_job("cut_release", [release], description="Assembles and validates a release.")

@@ -1,0 +1,108 @@
+"""Runs a whole build in this process, as Dagster runs on the folder's own instance."""
+
+import logging
+import warnings
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from misstep.errors import MisstepError
+from misstep.pipelines import agenda
+from misstep.pipelines.instance import LAUNCHED_BY_BUILD, open_instance
+from misstep.project import Partition
+from misstep.release.assemble import up_to_date
+from misstep.release.release import Release
+from misstep.runtime.build import Build
+
+if TYPE_CHECKING:
+    import dagster as dg
+
+# A target of labels is given up after this many rounds of batches in a row that add none.
+BARREN_ROUNDS = 5
+FAILURES_IN_A_ROW = 3
+_SILENT = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+
+
+class Runner:
+    """Dagster is loaded only if there is work, and only once the models are busy with it."""
+
+    def __init__(self, build: Build) -> None:
+        self._build = build
+        self.notes: list[str] = []
+
+    def run(self, domains: list[str]) -> Release:
+        build = self._build
+        self._label(agenda.unsettled(build.project, build.store, domains))
+        self._meet_target(domains)
+        build.stop_models()
+        if not (release := up_to_date(build)):
+            build.progress.say("Assembling and validating the release")
+            self._execute("cut_release")
+            release = Release.open(build.out / "latest")
+        return release
+
+    def _meet_target(self, domains: list[str]) -> None:
+        build, barren = self._build, 0
+        wanted = build.project.recipe.labels or 0
+        while wanted and (have := agenda.confirmed(build.store)) < wanted and not self.notes:
+            batches = agenda.next_batches(build.project, build.store, domains)
+            if not batches or barren == BARREN_ROUNDS:
+                why = f"{barren} batches in a row added none" if batches else "there are no more tasks"
+                self.notes.append(f"The recipe asks for {wanted} labels and there are {have}: {why}.")
+                return
+            self._label(batches)
+            barren = barren + 1 if agenda.confirmed(build.store) == have else 0
+
+    def _label(self, partitions: Sequence[Partition]) -> None:
+        if not partitions:
+            return
+        build = self._build
+        build.work_ahead(partitions)
+        from misstep.assets.landing import PartitionFailed
+        from misstep.assets.partitions import dimension_keys, key_of
+
+        for dimension, keys in dimension_keys(partitions).items():
+            self._instance.add_dynamic_partitions(dimension, keys)
+        failures: list[str] = []
+        in_a_row = 0
+        for partition in partitions:
+            try:
+                self._execute("label_batch", key_of(partition))
+                in_a_row = 0
+            except PartitionFailed as failure:
+                failures.append(str(failure))
+                if (in_a_row := in_a_row + 1) == FAILURES_IN_A_ROW:
+                    break
+            build.release_partition(partition)
+            if any("budget" in receipt.errors for receipt in build.store.survey(partition).values()):
+                self.notes.append("The budget is spent. Raise it and run the same command to carry on.")
+                break
+        if failures:
+            more = f"\n{len(failures) - 1} more partitions failed too." if failures[1:] else ""
+            raise MisstepError(f"No release was written. {failures[0]}{more}")
+
+    def _execute(self, job: str, partition_key: str | None = None) -> None:
+        import dagster as dg
+        from dagster._core.errors import DagsterExecutionInterruptedError
+
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", dg.PreviewWarning)
+                self._definitions.resolve_job_def(job).execute_in_process(
+                    _SILENT, instance=self._instance, partition_key=partition_key, tags=LAUNCHED_BY_BUILD
+                )
+        except DagsterExecutionInterruptedError:
+            raise KeyboardInterrupt from None
+
+    @cached_property
+    def _instance(self) -> "dg.DagsterInstance":
+        logging.getLogger("alembic").setLevel(logging.ERROR)
+        return open_instance(self._build.out)
+
+    @cached_property
+    def _definitions(self) -> "dg.Definitions":
+        import dagster as dg
+
+        from misstep.pipelines.jobs import ASSETS, cut_release, label_batch
+
+        return dg.Definitions(ASSETS, jobs=[label_batch, cut_release], resources={"build": self._build})
