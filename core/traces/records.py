@@ -1,0 +1,52 @@
+"""What reading a trace file gives."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from misstep.records.runs import Step
+
+TraceOutcome = Literal["success", "failure", "unknown"]
+
+
+@dataclass(frozen=True, slots=True)
+class SourceLabel:
+    """A label that came with the trace."""
+
+    step: int
+    """An index into the trace's steps."""
+    reason: str | None
+    mode: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Trace:
+    format: str
+    id: str
+    """A hash of the record's content."""
+    task_id: str
+    """The source's id, verbatim; a hash of the question where it has none."""
+    question: str
+    gold_answer: str
+    final_answer: str
+    steps: tuple[Step, ...]
+    outcome: TraceOutcome
+    """`unknown` where nothing graded the run, or an error ended it. A labelled run is a failure."""
+    label: SourceLabel | None
+    credit: str | None
+    licence: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Rejected:
+    """A record, or a whole file, that was set aside."""
+
+    file: str
+    record: str
+    """Where in the file, such as `line 3`."""
+    reason: str
+    raw: str | None
+    """The start of the record's text, where it has any."""
+
+
+class BadRecord(Exception):
+    """A record cannot become a trace. The message says why, to the user."""
