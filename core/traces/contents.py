@@ -37,14 +37,14 @@ def _regrouped(items: Iterator[Item]) -> Iterator[Item]:
         try:
             spans = spans_in(item.value)
         except BadRecord as error:
-            item, spans = Item(item.place, item.value, str(error)), None
+            item, spans = Item(item.place, item.value, str(error)), []
         if item.problem:
             damaged = True
             yield item
-        elif spans is not None:
+        elif spans:
             for span in spans:
                 traces.setdefault(trace_id(span), []).append(span)
-        elif has(item.value, "role"):
+        elif has(item.value, "role") and not has(item.value, "messages"):
             messages.append(item.value)
         elif has(item.value, "eval", "status"):
             yield from _samples(item)

@@ -27,8 +27,10 @@ class Span:
         return self.end, self.start, self.id
 
 
-def spans_in(value: Any) -> list[Raw] | None:
-    """The spans of an export, a dump or a lone span. None for anything else."""
+def spans_in(value: Any) -> list[Raw]:
+    """The spans of an export, a dump or a lone span. Anything else has none."""
+    if has(value, "messages"):
+        return []
     if resources := first(value, "resourceSpans", "resource_spans", "batches"):
         return [
             span
@@ -38,7 +40,7 @@ def spans_in(value: Any) -> list[Raw] | None:
         ]
     if has(value, "spans"):
         return objects(value["spans"], "spans")
-    return [value] if has(value, "name") and trace_id(value) else None
+    return [value] if has(value, "name") and trace_id(value) else []
 
 
 def trace_id(span: Raw) -> str:

@@ -58,9 +58,9 @@ def whole_number(value: Any, name: str) -> int:
     return int(str(value).partition(".")[0])
 
 
-def too_deep(value: Any) -> bool:
+def too_deep(value: Any, most: int = MOST_DEPTH) -> bool:
     level = [value]
-    for _ in range(MOST_DEPTH + 1):
+    for _ in range(most + 1):
         groups = [v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)]
         if not groups:
             return False
