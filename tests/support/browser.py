@@ -18,7 +18,10 @@ QUIET = [
 
 @contextmanager
 def browser_page(width=1280, height=900, **options):
-    """Yield a Playwright page, or skip the test. `options` are those of `Browser.new_page`."""
+    """Yield a Playwright page, or skip the test. `options` are those of `Browser.new_page`.
+
+    Playwright holds this thread's event loop, so `asyncio.run` fails inside the block.
+    """
     executable = next(filter(None, map(shutil.which, NAMES)), None)
     if executable is None:
         pytest.skip("no Chromium on PATH")
