@@ -1,11 +1,10 @@
 """A taped tool's arguments and results, to text and back."""
 
-import builtins
 import inspect
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import orjson
@@ -13,41 +12,49 @@ from pydantic import TypeAdapter
 from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
 
 from misstep.errors import InputError
+from misstep.gateway.raised import rebuilt
 from misstep.records import Encoding
 
 # A framework's own context holds ids and counters, and is no part of what the agent asked for.
 _CONTEXT_NAMES = frozenset({"self", "ctx", "context", "config", "runtime", "cancellation_token"})
 
 
-def arguments_json(function: Callable[..., Any], args: Any, kwargs: Any) -> str:
-    values = {}
-    for name, value in inspect.signature(function).bind(*args, **kwargs).arguments.items():
-        if name not in _CONTEXT_NAMES or isinstance(value, str | int | float):
-            values[name] = to_jsonable_python(value, fallback=lambda other: f"<{type(other).__name__}>")
-    return orjson.dumps({"arguments": to_json(dict(sorted(values.items()))).decode()}).decode()
+def arguments_of(function: Callable[..., Any], args: Any, kwargs: Any) -> dict[str, Any]:
+    given = inspect.signature(function).bind(*args, **kwargs).arguments
+    return {
+        name: _plain(value)
+        for name, value in sorted(given.items())
+        if name not in _CONTEXT_NAMES or isinstance(value, str | int | float)
+    }
+
+
+def request_of(arguments: dict[str, Any]) -> str:
+    return orjson.dumps({"arguments": to_json(arguments).decode()}).decode()
 
 
 def encode(result: Any, function: Callable[..., Any]) -> tuple[str, Encoding]:
-    if isinstance(result, Exception):
-        return f"{type(result).__name__}: {result}", "raised"
     if isinstance(result, str):
-        return result, "text"
-    try:
-        return to_json(result).decode(), "json"
-    except PydanticSerializationError:
-        raise InputError(
-            f"The tool {function.__name__} returned a {type(result).__name__}, which cannot be taped. "
-            "Return text, JSON-like values, a dataclass or a pydantic model."
-        ) from None
+        return _valid(result), "text"
+    # Writing out an iterator would use it up.
+    if not isinstance(result, Iterator):
+        with suppress(PydanticSerializationError):
+            return to_json(result).decode(), "json"
+    raise InputError(
+        f"The tool {function.__name__} returned a {type(result).__name__}, which cannot be taped. "
+        "Return text, JSON-like values, a dataclass or a pydantic model."
+    )
+
+
+def encode_error(error: Exception) -> tuple[str, Encoding]:
+    return _valid(f"{type(error).__name__}: {error}"), "raised"
 
 
 def decode(text: str, encoding: Encoding, function: Callable[..., Any]) -> Any:
     """A result that a fault has broken comes back as the text that is left of it."""
     if encoding == "raised":
-        name, _, message = text.partition(": ")
-        known = getattr(builtins, name, None)
-        base = known if isinstance(known, type) and issubclass(known, Exception) else Exception
-        raise type(name, (base,), {"__init__": Exception.__init__, "__str__": lambda self: message})(message)
+        name, colon, message = text.partition(": ")
+        if colon and name.isidentifier():
+            raise rebuilt(name, message, function)
     if encoding == "json":
         for adapter in (_returns(function), TypeAdapter(Any)):
             with suppress(ValueError):
@@ -55,7 +62,22 @@ def decode(text: str, encoding: Encoding, function: Callable[..., Any]) -> Any:
     return text
 
 
-@cache
+def _plain(value: Any) -> Any:
+    def by_type(other: object) -> str:
+        return f"<{type(other).__name__}>"
+
+    if isinstance(value, Iterator):
+        return by_type(value)
+    value = _valid(value) if isinstance(value, str) else value
+    return to_jsonable_python(value, fallback=by_type, bytes_mode="base64")
+
+
+def _valid(text: str) -> str:
+    """A lone surrogate, as in a file name that is not UTF-8, cannot be stored."""
+    return text.encode(errors="replace").decode()
+
+
+@lru_cache(maxsize=256)
 def _returns(function: Callable[..., Any]) -> TypeAdapter[Any]:
     try:
         return TypeAdapter(typing.get_type_hints(function).get("return", Any))

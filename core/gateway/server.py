@@ -1,5 +1,6 @@
 """The gateway: one loopback server per worker, and an unguessable URL per episode."""
 
+import asyncio
 import secrets
 import socket
 from collections.abc import Iterator
@@ -22,14 +23,21 @@ class Gateway:
     def __init__(self) -> None:
         self._sessions: dict[str, Session] = {}
         self._socket = socket.create_server(("127.0.0.1", 0), backlog=1024)
+        self._answering: set[asyncio.Task[web.Response]] = set()
 
-    async def start(self) -> None:
+    async def serve(self) -> None:
+        """Until it is cancelled. The socket already listens, so a client need not wait for this."""
         app = web.Application(client_max_size=MAX_REQUEST_BYTES)
         app.router.add_route("*", "/{token}/v1/agents/{agent}/{path:.*}", self._handle)
         app.router.add_route("*", "/{token}/v1/{path:.*}", self._handle)
-        runner = web.AppRunner(app, access_log=None)
+        app.router.add_route("*", "/{token}/{path:.*}", self._handle)
+        runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
         await runner.setup()
-        await web.SockSite(runner, self._socket, backlog=1024).start()
+        try:
+            await web.SockSite(runner, self._socket, backlog=1024).start()
+            await asyncio.Event().wait()
+        finally:
+            await runner.cleanup()
 
     @contextmanager
     def open(self, session: Session) -> Iterator[str]:
@@ -43,12 +51,19 @@ class Gateway:
     async def _handle(self, request: web.Request) -> web.Response:
         if (session := self._sessions.get(request.match_info["token"])) is None:
             return _refusal("This episode is over. Use the base_url that this call of your system was given.")
+        # The call outlives its client, so that the reply is journalled and its cost counted.
+        self._answering.add(answering := asyncio.create_task(self._answer_or_refuse(session, request)))
+        answering.add_done_callback(self._answering.discard)
+        try:
+            return await asyncio.shield(answering)
+        except asyncio.CancelledError:
+            session.hang_up()
+            raise
+
+    async def _answer_or_refuse(self, session: Session, request: web.Request) -> web.Response:
         try:
             with session.serving():
-                response = await self._answer(session, request)
-                if request.transport is None:
-                    raise RunError("timeout", "the system's client hung up before the model replied")
-                return response
+                return await self._answer(session, request)
         except (RunError, LimitReached, MisstepError) as ending:
             return _refusal(f"Misstep has ended this episode: {ending}")
         except Exception as error:

@@ -8,7 +8,7 @@ from typing import Any
 
 from misstep.errors import InputError, LimitReached, RunError
 from misstep.gateway.server import Gateway
-from misstep.gateway.session import Session
+from misstep.gateway.session import HungUp, Session
 from misstep.gateway.taped import attached
 from misstep.gateway.threads import Raised, in_thread
 from misstep.models.slots import Slots
@@ -24,32 +24,37 @@ class UserSystem:
         self._spec = spec
         self._run = _taking(spec.system, "task", "base_url")
         self._reset = _taking(spec.reset, "task") if spec.reset else None
-        self._started: asyncio.Task[None] | None = None
+        self._serving: asyncio.Task[None] | None = None
 
     async def __call__(self, episode: Episode) -> str:
-        self._started = self._started or asyncio.create_task(self._start(episode))
-        await self._started
+        if self._serving is None or self._serving.done():
+            self._start(episode)
         await self._gate.acquire(episode.caller.priority)
         try:
             session = Session(episode, self._spec.tools == "taped")
             with self._gateway.open(session) as url, attached(session, alone=self._spec.most_at_once == 1):
                 result = await self._play(session, url)
+                await session.settled()
         finally:
             self._gate.release()
+        if isinstance(session.ending, HungUp) and isinstance(result, Raised):
+            # A crash in one branch drops the calls of the others, and the crash is what the user must mend.
+            raise RunError("system", f"{self._spec.system} raised {_described(result.error)}")
         if session.ending:
             raise session.ending
         return self._answer(result)
 
-    async def _start(self, episode: Episode) -> None:
+    def _start(self, episode: Episode) -> None:
         # No more episodes than the models have slots, so that no client times out in our queue.
         slots = sum(model.slots.size for model in episode.caller.models.by_name.values())
         self._gate = Slots(self._spec.most_at_once or slots)
         self._gateway = Gateway()
         # The user's client must not send the gateway's requests through a proxy.
         for name in ("no_proxy", "NO_PROXY"):
-            kept = os.environ.get(name) or os.environ.get(name.swapcase())
-            os.environ[name] = kept if kept == "*" else ",".join(filter(None, [kept, "127.0.0.1"]))
-        await self._gateway.start()
+            kept = os.environ.get(name) or os.environ.get(name.swapcase()) or ""
+            direct = {"*", "127.0.0.1"} & set(kept.split(","))
+            os.environ[name] = kept if direct else f"{kept},127.0.0.1".lstrip(",")
+        self._serving = asyncio.create_task(self._gateway.serve())
 
     async def _play(self, session: Session, url: str) -> Any:
         task = TaskView.of(session.episode.task)
@@ -63,8 +68,9 @@ class UserSystem:
         """A thread cannot be killed. One that is given up finds its URL closed, and its tools refusing."""
         while not running.done():
             if (left := self._spec.timeout - session.idle_for) <= 0:
-                session.end(RunError("timeout", f"the system made no call for {self._spec.timeout:g} s"))
-                assert session.ending
+                stalled = RunError("timeout", f"the system made no call for {self._spec.timeout:g} s")
+                # One that swallows our refusals and asks on has ended already.
+                session.ending = session.ending or stalled
                 raise session.ending
             await asyncio.wait([running], timeout=left)
         return running.result()

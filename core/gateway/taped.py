@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
 from misstep.errors import InputError, RunError
-from misstep.gateway.results import arguments_json, decode, encode
+from misstep.gateway.results import arguments_of, decode, encode, encode_error, request_of
 from misstep.gateway.session import Session
 from misstep.records import Action, Encoding
 from misstep.tape.episode import Turn
@@ -82,11 +82,12 @@ def _sole_session(function: Callable[..., Any]) -> Session | None:
 
 
 def _begin(session: Session, function: Callable[..., Any], args: Any, kwargs: Any) -> Future[Turn]:
-    request = arguments_json(function, args, kwargs)
+    arguments = arguments_of(function, args, kwargs)
+    request = request_of(arguments)
 
     async def begin() -> Turn:
         with session.serving():
-            session.answered(function.__name__)
+            session.pending.taped(function.__name__, arguments)
             return await session.episode.begin(f"tool:{function.__name__}", request)
 
     return asyncio.run_coroutine_threadsafe(begin(), session.loop)
@@ -111,7 +112,7 @@ def _recording(session: Session, turn: Turn, function: Callable[..., Any]) -> It
     try:
         yield results
     except Exception as error:
-        _end(session, turn, *encode(error, function))
+        _end(session, turn, *encode_error(error))
         # A tool that lost its connection says nothing about the agents, whatever they make of it.
         if isinstance(error, ConnectionError | TimeoutError):
             session.end(RunError("tool", f"{function.__name__} raised {type(error).__name__}: {error}"))

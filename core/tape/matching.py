@@ -20,6 +20,8 @@ _VOLATILE = (
     r"\b0x[0-9a-f]{8,}\b",
     r"(?<![0-9a-zA-Z])(?=[0-9]*[a-f])[0-9a-f]{16,}\b",
 )
+# A shorter value, such as an ignored counter, may stand in a reply for another reason.
+_SHORTEST_ID = 6
 
 
 class Matcher:
@@ -42,7 +44,8 @@ class Matcher:
         return str(self._masked(text, []))
 
     def difference(self, taped: str, live: str) -> str:
-        where, old, new = _first_difference(*(self._masked(orjson.loads(r), []) for r in (taped, live)), "")
+        before, after = (self._masked(orjson.loads(request), []) for request in (taped, live))
+        where, old, new = _first_difference(before, after, "")
         same = next((i for i, (a, b) in enumerate(zip_longest(old, new)) if a != b), 0)
         shown = slice(start := max(same - 30, 0), start + 110)
         return f"{where or 'the request'} was {old[shown]!r} and is now {new[shown]!r}"
@@ -64,9 +67,9 @@ class Matcher:
 
 def renamed(action: Action, changes: dict[str, str]) -> Action:
     """A taped reply that quotes an id must quote the id of this run."""
-    if not changes:
+    if not (ids := sorted((old for old in changes if len(old) >= _SHORTEST_ID), key=len, reverse=True)):
         return action
-    pattern = re.compile("|".join(map(re.escape, sorted(changes, key=len, reverse=True))))
+    pattern = re.compile(rf"(?<!\d)(?:{'|'.join(map(re.escape, ids))})(?!\d)")
 
     def swap(text: str) -> str:
         return pattern.sub(lambda match: changes[match[0]], text)
