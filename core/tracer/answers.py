@@ -1,4 +1,4 @@
-"""A tracer's answer: `<reason>why</reason><answer>agent | step</answer>`, where the reason may be left out."""
+"""A tracer's answer: `<reason>why</reason><answer>agent | step</answer>`. The reason may be left out."""
 
 import re
 from typing import NamedTuple

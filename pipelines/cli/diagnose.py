@@ -1,0 +1,131 @@
+"""`misstep diagnose`."""
+
+import json
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from misstep.errors import InputError, MisstepError
+from misstep.files import explained_writes, write_text
+
+if TYPE_CHECKING:
+    from misstep.recipe.recipe import Recipe
+    from misstep.tracer.errands import Errand
+    from misstep.tracer.retry import Retried
+    from misstep.tracer.subjects import Diagnosis, Subject
+
+
+def diagnose(
+    paths: Annotated[
+        list[Path],
+        typer.Argument(metavar="TRACE_OR_RELEASE", help="One release, or trace files and folders."),
+    ],
+    tracer: Annotated[
+        str | None, typer.Option(metavar="DIR|MODEL", help="A trained tracer, or any chat model.")
+    ] = None,
+    recipe: Annotated[
+        Path | None, typer.Option(help="Supplies the judges, and the agents for --retry.")
+    ] = None,
+    split: Annotated[
+        str, typer.Option(metavar="S", help="Of a release: train, validation, test or all.")
+    ] = "test",
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="By default, standard output.")] = None,
+    max_tokens: Annotated[int | None, typer.Option(min=1, help="The tracer's window.")] = None,
+    retry: Annotated[bool, typer.Option("--retry", help="Measure the gain from the diagnosis.")] = False,
+    runs: Annotated[int, typer.Option(min=1, help="Retries of each failure, in each arm.")] = 5,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON. Needs --out.")] = False,
+) -> None:
+    """Name the agent, step and reason of each failed run, as JSON Lines that `misstep score` reads."""
+    from misstep.tracer.errands import Errand
+    from misstep.tracer.model import Tracer
+    from misstep.tracer.retry import gain_of
+    from misstep.tracer.summary import Summary
+
+    _check_options(tracer, recipe, retry, out, as_json)
+    subjects = _subjects(paths, split, retry)
+    models = _recipe(recipe, subjects, retry, judged=not tracer) if recipe else None
+    found = {d.id: d for d in Tracer(tracer, max_tokens).diagnose(subjects, _say)} if tracer else {}
+    retries: dict[str, Retried] = {}
+    if recipe and models:
+        errands = [Errand(s, found.get(s.id), runs) for s in subjects if s.task or not tracer]
+        for diagnosis, retried in _run(models, recipe.resolve().parent, errands):
+            found[diagnosis.id] = diagnosis
+            retries |= {diagnosis.id: retried} if retried else {}
+    lines = [
+        found[s.id].line | ({"retry": asdict(retries[s.id])} if s.id in retries else {}) for s in subjects
+    ]
+    text = "".join(json.dumps(line) + "\n" for line in lines)
+    if out:
+        write_text(out, text)
+    else:
+        print(text, end="")
+    gain = gain_of([(subject, retries[subject.id]) for subject in subjects if subject.id in retries])
+    summary = Summary.of(list(found.values()), gain)
+    print(summary.model_dump_json() if as_json else summary, file=sys.stdout if out else sys.stderr)
+    if summary.abstentions.get("error") == summary.runs:
+        raise MisstepError(f"No run could be judged: {lines[0]['detail']}")
+    if retry and not gain:
+        raise MisstepError("Every retry ended in an error. Check the recipe's models and tools.")
+
+
+def _check_options(
+    tracer: str | None, recipe: Path | None, retry: bool, out: Path | None, as_json: bool
+) -> None:
+    if not (tracer or recipe):
+        raise InputError("Say who diagnoses: --tracer for a model, or --recipe for its judges.")
+    if retry and not recipe:
+        raise InputError("--retry needs --recipe, which names the agents to run again.")
+    if tracer and recipe and not retry:
+        raise InputError("Give --tracer or --recipe. Both go together only with --retry.")
+    if as_json and not out:
+        raise InputError("--json prints the summary, so give --out a file for the diagnoses.")
+    if out:
+        if out.is_dir():
+            raise InputError(f"--out: {out} is a folder. Name a file, such as {out / 'diagnoses.jsonl'}.")
+        with explained_writes(out):
+            out.parent.mkdir(parents=True, exist_ok=True)
+
+
+def _subjects(paths: list[Path], split: str, retry: bool) -> list["Subject"]:
+    from misstep.release.release import Release
+    from misstep.tracer.subjects import from_release, from_traces, is_release
+
+    if any(map(is_release, paths)):
+        if len(paths) > 1:
+            raise InputError("Give one release by itself, or only trace files.")
+        return from_release(Release.open(paths[0]), split, retry)
+    if retry:
+        raise InputError("--retry needs a release: a trace file has no task that can be run and graded.")
+    return from_traces(paths, _say)
+
+
+def _recipe(path: Path, subjects: Sequence["Subject"], retry: bool, judged: bool) -> "Recipe":
+    from misstep.injectors import CATALOGUE
+    from misstep.project import Project
+    from misstep.recipe.load import load_recipe
+    from misstep.tracer.errands import errand_recipe
+
+    recipe = Project.load(path, CATALOGUE).recipe if retry else load_recipe(path)
+    try:
+        return errand_recipe(recipe, subjects, judged)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _run(
+    recipe: "Recipe", folder: Path, errands: list["Errand"]
+) -> list[tuple["Diagnosis", "Retried | None"]]:
+    from misstep.pipelines.cli.display import Display
+    from misstep.runtime.errands import run_errands
+    from misstep.tracer.errands import jobs_for
+
+    with Display("runs") as display:
+        return run_errands(recipe, folder, jobs_for(recipe, errands), display.progress)
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr)
