@@ -9,7 +9,7 @@ from misstep.release.manifest import Manifest
 MOST_BARS = 8
 _TONES = {"successes": "good", "natural_failures": "bad", "injected_failures": "bad", "failures": "main"}
 _ALWAYS = ("successes", "failures", "unresolved")
-_PARTS_OF_LABELLED = ("confirmed", "confirmed_natural", "consensus")
+_PARTS_OF_LABELLED = ("confirmed", "confirmed_natural", "consensus", "source")
 
 
 class Bar(NamedTuple):
