@@ -1,4 +1,4 @@
-"""Takes a failed run to a candidate, and a candidate to a confirmed label or the reason that there is none."""
+"""Takes a failed run to a candidate, and a candidate to a label or the reason that there is none."""
 
 from collections.abc import Sequence
 from dataclasses import replace

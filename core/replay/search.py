@@ -50,6 +50,7 @@ class Search:
         self._note(self._sites[0], outcomes.count("success"), outcomes.count("failure"))
 
     async def candidate(self) -> Repair:
+        draws = 0
         while True:
             belief = self._belief(
                 COLLAPSE, [HINT_WEIGHT if site in self._hints else 1 for site in self._sites]
@@ -60,7 +61,16 @@ class Search:
                 return await self._earliest_rescue()
             doubt = chances[:best].sum() + bool(best) * no_chance
             if chances[best] >= LIKELY and doubt <= DOUBT_ABOUT_EARLIER:
-                return await self._repair(self._sites[await self._beginning_of_drop(best)])
+                step = self._sites[await self._beginning_of_drop(best)]
+                if repair := await self.repairs.find(step, self._probes, screen=False):
+                    return repair
+                # More draws either turn up a repair, or show that the run had less chance than it seemed.
+                if (draws := draws + 1) <= EXTRA_DRAWS and self._calls_left > 0:
+                    await self._probe(step)
+                    continue
+                if best == 0:
+                    return await self._earliest_rescue()
+                raise GiveUp("no_repair", f"The chance drops at step {step}, but {self._no_repair()}")
             if self._calls_left <= 0:
                 if no_chance + chances[0] >= LIKELY:
                     return await self._earliest_rescue()
@@ -118,15 +128,6 @@ class Search:
     def _note_after(self, step: int, wins: int, losses: int) -> None:
         for site in [site for site in self._sites if site > step][:1]:
             self._note(site, wins, losses)
-
-    async def _repair(self, step: int) -> Repair:
-        draws = EXTRA_DRAWS if "resample" in self._replayer.bench.recipe.replay.repairs else 0
-        while not (repair := await self.repairs.find(step, self._probes, screen=False)):
-            if not draws or self._calls_left <= 0:
-                raise GiveUp("no_repair", f"The chance drops at step {step}, but {self._no_repair()}")
-            draws -= 1
-            await self._probe(step)
-        return repair
 
     async def _earliest_rescue(self) -> Repair:
         """For a run that never had a real chance. A long one is tried at its hints, then bisected."""

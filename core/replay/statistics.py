@@ -1,6 +1,7 @@
 """The sequential exact test behind every label."""
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -41,9 +42,9 @@ def paid_p(tally: Tally, look_count: int, share: float) -> float:
 def hope(tally: Tally, min_effect: float) -> float:
     """The chance, under flat priors, that the true effect is at least `min_effect`."""
 
-    def belief(wins: int, runs: int) -> np.ndarray:
+    def belief(wins: int, runs: int) -> Any:
         log = wins * np.log(_RATES) + (runs - wins) * np.log1p(-_RATES)
-        weights: np.ndarray = np.exp(log - log.max())
+        weights = np.exp(log - log.max())
         return weights / float(weights.sum())
 
     large = np.subtract.outer(_RATES, _RATES) >= min(min_effect, 0.5) - 1e-9

@@ -14,7 +14,8 @@ from misstep.replay.replayer import Inconclusive, Replayer
 _CLAIMS = """
     WITH chosen AS (
         SELECT id FROM failures WHERE evidence = 'replay' ORDER BY hash(id, $seed), id LIMIT $most)
-    SELECT id, f.domain, f.task_id, question, gold_answer, final_answer, decisive_step, context, hidden, tape, fixed
+    SELECT id, f.domain, f.task_id, question, gold_answer, final_answer, decisive_step,
+        context, hidden, tape, fixed
     FROM failures f JOIN chosen USING (id) JOIN tapes ON run_id = id ORDER BY f.domain, f.task_id, id"""
 
 
