@@ -1,0 +1,37 @@
+"""The publishing asset."""
+
+import dagster as dg
+
+from misstep.assets.landing import Events
+from misstep.release.release import Release
+from misstep.runtime.build import Build
+from misstep.runtime.state import State
+from misstep.validators.publishing import publish_if_valid
+
+
+@dg.asset(
+    description="The latest release on the Hub, as one tagged commit, if the recipe has `publish`.",
+    group_name="deliver",
+    kinds={"huggingface"},
+    deps=["release"],
+    code_version="1",
+    output_required=False,
+)
+def hub_dataset(context: dg.AssetExecutionContext, build: dg.ResourceParam[Build]) -> Events:
+    if (target := build.project.recipe.publish) is None:
+        context.log.info("The recipe has no `publish`.")
+        return
+    release = Release.open(build.out / "latest")
+    done = publish_if_valid(release, target)
+    State.update(build.out, published=State.read(build.out).published | {target.repo: done.tag})
+    build.progress.say(f"Published {done.tag} to {done.url}")
+    yield dg.MaterializeResult(
+        data_version=dg.DataVersion(release.manifest.content),
+        metadata={
+            "url": dg.MetadataValue.url(done.url),
+            "tag": done.tag,
+            "files_uploaded": len(done.changes.upload),
+            "files_deleted": len(done.changes.delete),
+            "dagster/row_count": release.manifest.counts["failures"],
+        },
+    )

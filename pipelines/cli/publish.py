@@ -1,0 +1,41 @@
+"""`misstep publish`."""
+
+from typing import Annotated
+
+import typer
+
+from misstep.errors import InputError
+from misstep.pipelines.cli.options import ReleaseArgument
+
+
+def publish(
+    release: ReleaseArgument,
+    repo: Annotated[str | None, typer.Option(metavar="OWNER/NAME", help="By default, the recipe's.")] = None,
+    public: Annotated[bool, typer.Option("--public", help="Create a public repo, or write to one.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Validate and list the changes only.")] = False,
+) -> None:
+    """Validate a release and put it on the Hugging Face Hub, as one tagged commit."""
+    from pydantic import ValidationError
+
+    from misstep.recipe.operation import PublishSpec
+    from misstep.release.release import Release
+    from misstep.validators.publishing import publish_if_valid
+
+    opened = Release.open(release)
+    stored = opened.manifest.recipe.get("publish") or {}
+    if not (repo := repo or stored.get("repo")):
+        raise InputError("The release's recipe names no repo. Pass --repo OWNER/NAME.")
+    public = public or (stored.get("repo") == repo and stored.get("private") is False)
+    try:
+        target = PublishSpec(repo=repo, private=not public)
+    except ValidationError:
+        raise InputError(f"--repo: expected OWNER/NAME, not {repo!r}.") from None
+    done = publish_if_valid(opened, target, dry_run)
+    if dry_run:
+        for verb, names in (("upload", done.changes.upload), ("delete", done.changes.delete)):
+            print("".join(f"would {verb} {name}\n" for name in names), end="")
+        print(f"Dry run: nothing was sent to {done.url}.")
+        return
+    changes = f"{len(done.changes.upload)} files uploaded, {len(done.changes.delete)} deleted"
+    print(f"{done.url} has {done.tag} ({changes if done.changes else 'no change'}).")
+    print(f"  datasets.load_dataset({repo!r}, revision={done.tag!r})")
