@@ -6,12 +6,13 @@ from misstep.assets.landing import Events, check_result, column_schema
 from misstep.errors import MisstepError
 from misstep.release.assemble import assemble, promote, reject, up_to_date
 from misstep.release.schemas import CONFIGS, RELEASE_VERSION
+from misstep.report import write_report
 from misstep.runtime.build import Build
 from misstep.validators.release import CHECKS, Findings, validate
 
 
 @dg.asset(
-    description="Every partition's labels as one validated dataset. One row of `failures` is one labelled run.",
+    description="All labels as one validated dataset. One row of `failures` is one labelled run.",
     group_name="deliver",
     kinds={"duckdb", "parquet"},
     deps=["labels"],
@@ -32,6 +33,7 @@ def release(context: dg.AssetExecutionContext, build: dg.ResourceParam[Build]) -
             lines = "".join(f"\n  {line}" for line in findings.lines)
             raise MisstepError(f"The release failed validation, and is in {reject(draft, build.out)}:{lines}")
         made = promote(draft, build.out)
+    write_report(made, report := build.out / "report.html")
     for warning in findings.warnings:
         context.log.warning(warning)
     manifest = made.manifest
@@ -41,6 +43,7 @@ def release(context: dg.AssetExecutionContext, build: dg.ResourceParam[Build]) -
             **manifest.counts,
             **manifest.cost.total,
             "dagster/row_count": manifest.counts["failures"],
+            "report": dg.MetadataValue.path(report),
             "release": manifest.release,
             "path": dg.MetadataValue.path(made.path),
         },

@@ -14,6 +14,7 @@ from misstep.inject.fault import Fault
 from misstep.models.caller import Caller
 from misstep.models.replies import spoken
 from misstep.recipe.recipe import Recipe
+from misstep.recipe.tasks import GraderSpec
 from misstep.records import Outcome, Run, Task
 from misstep.scrub import Scrubber, known_secrets
 from misstep.tape.episode import Episode
@@ -25,13 +26,12 @@ class Domain:
     def __init__(self, name: str, recipe: Recipe, faults: Sequence[Fault] = ()) -> None:
         self.faults = faults
         self.name, self.recipe, self.spec = name, recipe, recipe.domains[name]
-        assert self.spec.grader, "a recipe's defaults are filled in before its domains are made"
-        self.grader = make_grader(self.spec.grader)
+        self.grader = make_grader(self.spec.grader or GraderSpec(name="exact"))
         self.matcher = Matcher(self.spec.ignore, Scrubber(known_secrets(recipe.key_variables)))
         self.system: System
         if self.spec.team:
             self.system = team_system(self.spec.team, recipe.first_model)
-        else:
+        elif self.spec.system:
             from misstep.gateway.system import UserSystem
 
             self.system = UserSystem(self.spec)

@@ -17,7 +17,9 @@ from misstep.recipe.tasks import GraderSpec
 from misstep.recipe.teams import TeamSpec, expand_team
 from misstep.records import Task
 from misstep.references import is_reference, search_in
+from misstep.stages.imports import load_traces
 from misstep.tasks.source import TaskSet, defaults_for, load_tasks
+from misstep.traces import Rejected
 
 _SAMPLE_OF_ENDLESS = 50
 
@@ -41,23 +43,30 @@ class Project:
     """Names every domain's grader and team, and every fault as `module:function`."""
     path: Path
     tasks: Mapping[str, TaskSet]
+    set_aside: Sequence[Rejected] = ()
 
     @classmethod
     def load(cls, path: Path, catalogue: Mapping[str, Fault]) -> Self:
         recipe, folder = load_recipe(path), path.resolve().parent
         search_in(folder)
-        tasks, domains = {}, {}
+        tasks, domains, set_aside = {}, dict(recipe.domains), []
         for name, spec in recipe.domains.items():
-            with _at(path, f"domains.{name}.tasks"):
-                tasks[name] = load_tasks(spec.tasks, folder, recipe.seed)
-            domains[name] = _with_defaults(spec, tasks[name], recipe.first_model)
+            with _at(path, f"domains.{name}.{'tasks' if spec.tasks else 'traces'}"):
+                if spec.tasks:
+                    tasks[name] = load_tasks(spec.tasks, folder, recipe.seed)
+                    domains[name] = _with_defaults(
+                        spec, defaults_for(spec.tasks), tasks[name], recipe.first_model
+                    )
+                elif spec.traces:
+                    tasks[name], rejected = load_traces(spec.traces, folder)
+                    set_aside += rejected
         with _at(path, "inject.faults"):
             inject = recipe.inject.model_copy(update={"faults": _references(recipe.inject.faults, catalogue)})
         recipe = recipe.model_copy(update={"domains": domains, "inject": inject})
-        for name in domains:
+        for name in (name for name, spec in domains.items() if spec.tasks):
             with _at(path, f"domains.{name}"):
                 Domain(name, recipe).check(_sample(tasks[name]))
-        return cls(recipe, path.resolve(), tasks)
+        return cls(recipe, path.resolve(), tasks, set_aside)
 
     @property
     def folder(self) -> Path:
@@ -96,8 +105,10 @@ def _sample(tasks: TaskSet) -> Sequence[Task]:
     return tasks.tasks[:_SAMPLE_OF_ENDLESS] if tasks.endless else tasks.tasks
 
 
-def _with_defaults(spec: DomainSpec, tasks: TaskSet, first_model: str) -> DomainSpec:
-    name, team = defaults_for(spec.tasks)
+def _with_defaults(
+    spec: DomainSpec, defaults: tuple[str | None, str | None], tasks: TaskSet, first_model: str
+) -> DomainSpec:
+    name, team = defaults
     if name is None:
         numbers = all(re.fullmatch(r"-?[\d,]*\.?\d+", task.answer) for task in _sample(tasks))
         name = "numeric" if numbers else "exact"

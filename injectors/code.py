@@ -22,7 +22,8 @@ _MUTATIONS = dict(_PAIRS) | {new: old for old, new in _PAIRS} | {"*": "+", "2": 
 # Strings and comments are matched first, so that nothing inside them is.
 _TOKEN = re.compile(
     r'''"""[\s\S]*?"""|#.*|'[^'\n]*'|"(?:(?!\\n)[^"\n])*"'''
-    r"|((?<= )(?:[=!<>+-]=|//|[-+*/%<>]|and|or)(?= )|\b(?:True|False|(?:min|max|any|all)(?=\())|(?<![\w.])[012](?![\w.]))"
+    r"|((?<= )(?:[=!<>+-]=|//|[-+*/%<>]|and|or)(?= )"
+    r"|\b(?:True|False|(?:min|max|any|all)(?=\())|(?<![\w.])[012](?![\w.]))"
 )
 _FENCED = re.compile(r"```.*?(?:```|\Z)", re.S)
 

@@ -11,7 +11,7 @@ _NAME = re.compile(r"(?<=[a-z,] )[A-Z][a-z]+(?: [A-Z][a-z]+)*")
 
 @fault("wrong_entity")
 def wrong_entity(site: Site) -> Edit | None:
-    """A step that repeats a name from the task or a tool's result: another name from there takes its place."""
+    """A step that repeats a name from the task or a tool: another name from there takes its place."""
     if is_code(site):
         return None
     sources = [site.question, *(step.content for step in site.earlier if step.kind == "tool_result")]

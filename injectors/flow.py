@@ -36,7 +36,7 @@ def keeps_going(site: Site) -> Edit | None:
 
 @fault("early_stop")
 def early_stop(site: Site) -> Edit | None:
-    """An earlier step of the agent that ends the run: it gives its closing message now, with the figure so far."""
+    """An earlier step of the agent that ends the run: it closes now, with the figure so far."""
     final = site.steps[-1]
     if not site.later or final.agent != site.step.agent or final.kind != "message":
         return None

@@ -3,7 +3,7 @@
 from misstep.records import Tally
 from misstep.release.manifest import Manifest
 from misstep.release.release import Database, rows_of
-from misstep.release.schemas import RUN_CONFIGS, split_of
+from misstep.release.schemas import CONFIGS, RUN_CONFIGS, split_of
 from misstep.release.tallies import OUTCOMES, grouped, summed
 from misstep.replay.statistics import fisher_p
 
@@ -15,8 +15,10 @@ _RULES = {
     "runs share an id": "SELECT id FROM runs GROUP BY id HAVING count(*) > 1",
     "runs are duplicates": """
         SELECT min(id) FROM runs
-        GROUP BY domain, task_id, hash(list_transform(steps, lambda s: [s.agent, s.content])) HAVING count(*) > 1""",
-    "tasks are in two splits": "SELECT task_id FROM runs GROUP BY domain, task_id HAVING count(DISTINCT split) > 1",
+        GROUP BY domain, task_id, hash(list_transform(steps, lambda s: [s.agent, s.content]))
+        HAVING count(*) > 1""",
+    "tasks are in two splits": """
+        SELECT min(task_id) FROM runs GROUP BY hash(question) HAVING count(DISTINCT split) > 1""",
     "runs have steps that are misnumbered or of an unknown kind": """
         SELECT id FROM runs WHERE len(list_filter(steps, lambda s, i: s.index IS DISTINCT FROM i - 1
             OR s.content IS NULL OR s.kind NOT IN ('message', 'tool_call', 'tool_result', 'user')
@@ -29,22 +31,27 @@ _RULES = {
         AND (fixed_content IS NULL OR fixed_content = steps[decisive_step + 1].content)""",
     "replay labels do not match their confirming replays": """
         SELECT id FROM failures LEFT JOIN (
-            SELECT run_id, step,
-                [count(*) FILTER (arm = 'faulty' AND outcome = 'success'), count(*) FILTER (arm = 'faulty'),
-                 count(*) FILTER (arm = 'fixed' AND outcome = 'success'), count(*) FILTER (arm = 'fixed')] AS seen
-            FROM replays WHERE purpose = 'confirm' AND outcome <> 'error' GROUP BY run_id, step
-        ) ON run_id = id AND step = decisive_step
-        WHERE evidence = 'replay' AND seen IS DISTINCT FROM [faulty_successes, faulty_runs, fixed_successes, fixed_runs]""",
+            SELECT run_id, step, [
+                count(*) FILTER (arm = 'faulty' AND outcome = 'success'), count(*) FILTER (arm = 'faulty'),
+                count(*) FILTER (arm = 'fixed' AND outcome = 'success'), count(*) FILTER (arm = 'fixed')
+            ] AS seen FROM replays WHERE purpose = 'confirm' AND outcome <> 'error' GROUP BY run_id, step
+        ) ON run_id = id AND step = decisive_step WHERE evidence = 'replay'
+        AND seen IS DISTINCT FROM [faulty_successes, faulty_runs, fixed_successes, fixed_runs]""",
     "labels without replay carry replay counts": """
-        SELECT id FROM failures WHERE evidence <> 'replay' AND coalesce(p_value, faulty_runs, fixed_runs) IS NOT NULL""",
+        SELECT id FROM failures
+        WHERE evidence <> 'replay' AND coalesce(p_value, faulty_runs, fixed_runs) IS NOT NULL""",
     "replay labels have no tape": """
-        SELECT id FROM failures WHERE evidence = 'replay' AND id NOT IN (SELECT run_id FROM tapes WHERE fixed IS NOT NULL)""",
+        SELECT id FROM failures
+        WHERE evidence = 'replay' AND id NOT IN (SELECT run_id FROM tapes WHERE fixed IS NOT NULL)""",
     "injected runs have no parent among the successes": """
-        SELECT id FROM failures WHERE origin = 'injected' AND coalesce(parent_id, '') NOT IN (SELECT id FROM successes)""",
+        SELECT id FROM failures
+        WHERE origin = 'injected' AND coalesce(parent_id, '') NOT IN (SELECT id FROM successes)""",
     **{
         f"{config} belong to no run of their split": f"""
-            SELECT DISTINCT run_id FROM {config} c ANTI JOIN runs r ON c.run_id = r.id AND c.split = r.split"""
-        for config in ("replays", "votes", "tapes")
+            SELECT DISTINCT run_id FROM {config} c
+            ANTI JOIN runs r ON c.run_id = r.id AND c.split = r.split"""
+        for config in CONFIGS
+        if config not in RUN_CONFIGS
     },
 }
 
@@ -61,10 +68,10 @@ def check_integrity(connection: Database, manifest: Manifest) -> list[str]:
 
 def _splits(connection: Database) -> list[str]:
     tasks = rows_of(
-        connection, "SELECT question, split, min(task_id) AS id FROM runs GROUP BY question, split"
+        connection, "SELECT question, split, min(task_id) AS id FROM runs GROUP BY ALL ORDER BY id"
     )
     wrong = [task["id"] for task in tasks if split_of(task["question"] or "") != task["split"]]
-    return [f"{len(wrong)} tasks are not in the split of their text, such as {min(wrong)}"] if wrong else []
+    return [f"{len(wrong)} tasks are not in the split of their text, such as {wrong[0]}"] if wrong else []
 
 
 def _evidence(connection: Database, manifest: Manifest) -> list[str]:

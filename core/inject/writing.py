@@ -40,7 +40,7 @@ async def faulty_action(caller: Caller, entry: Entry, change: Change, sample: st
 
 
 def _with_note(messages: list[dict[str, Any]], note: str) -> list[dict[str, Any]]:
-    """At the very end, where the prefix cache still serves the rest. Some templates want roles to alternate."""
+    """At the end, so that the prefix cache serves the rest. Some templates want roles to alternate."""
     last = messages[-1]
     if last["role"] == "user" and isinstance(last.get("content"), str):
         return [*messages[:-1], last | {"content": f"{last['content']}\n\n({note})"}]

@@ -40,7 +40,8 @@ def api_key(name: str, spec: ModelSpec) -> str | None:
     return key
 
 
-async def check_server(endpoint: Endpoint, wants_tools: bool) -> Abilities:
+async def check_server(endpoint: Endpoint, wants_tools: bool, spend: bool = True) -> Abilities:
+    """With `spend`, what the list of models does not tell is found out by a request for a few tokens."""
     spec = endpoint.spec
     listing = await _listing(endpoint)
     window = None
@@ -53,13 +54,13 @@ async def check_server(endpoint: Endpoint, wants_tools: bool) -> Abilities:
                 f"{suggest(spec.model, listing)} (If the server hides it, set `listed: false`.)"
             )
         window = entry.get("max_model_len")
-    elif problem := await _probe(endpoint, {}):
+    elif spend and (problem := await _probe(endpoint, {})):
         raise InputError(
             f"models.{endpoint.name}: {endpoint.url} does not answer chat requests for {spec.model!r} "
             f"({problem}). Check the url, which usually ends in /v1, and the model's name."
         )
     native = spec.tool_calls == "native"
-    if wants_tools and spec.tool_calls != "text":
+    if spend and wants_tools and spec.tool_calls != "text":
         problem = await _probe(endpoint, {"tools": [_PROBE_TOOL]})
         if problem and native:
             raise InputError(

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from misstep.recipe.base import KeyProblem, Number, Positive, Section
-from misstep.recipe.tasks import GraderSpec, TaskSource
+from misstep.recipe.tasks import GraderSpec, TaskSource, TraceSource
 from misstep.recipe.teams import TeamSpec, expand_team
 from misstep.references import is_reference
 
@@ -18,8 +18,13 @@ def _named(value: Any) -> Any:
     return {"name": value} if isinstance(value, str) else value
 
 
+def _as_paths(value: Any) -> Any:
+    return {"paths": [value] if isinstance(value, str) else value} if isinstance(value, str | list) else value
+
+
 class DomainSpec(Section):
-    tasks: TaskSource
+    tasks: TaskSource | None = None
+    traces: Annotated[TraceSource | None, BeforeValidator(_as_paths)] = None
     grader: Annotated[GraderSpec | None, BeforeValidator(_named)] = None
     rollouts: Annotated[Positive, Field(le=1000)] = 3
     max_steps: Positive = 60
@@ -44,6 +49,11 @@ class DomainSpec(Section):
 
     @model_validator(mode="after")
     def _one_kind_of_agents(self) -> Self:
+        if not (self.tasks or self.traces):
+            raise KeyProblem("this key is required (or `traces`, to import runs)", "tasks")
+        for key in ("tasks", "grader", "team", "system") if self.traces else ():
+            if getattr(self, key):
+                raise KeyProblem("does not go with `traces`, whose runs are already made", key)
         if self.system and self.team:
             raise KeyProblem("give a `team` or a `system`, not both", "system")
         if self.system and not self.tools:

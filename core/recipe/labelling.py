@@ -1,4 +1,4 @@
-"""The `inject`, `replay` and `judges` sections."""
+"""The `inject`, `replay`, `judges` and `views` sections."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -49,3 +49,7 @@ class JudgesSpec(Section):
         if seats and self.quorum and self.quorum > seats:
             raise KeyProblem(f"{self.quorum} judges cannot agree on a panel of {seats}", "quorum")
         return self
+
+
+class ViewsSpec(Section):
+    evidence: tuple[Literal["replay", "consensus", "source"], ...] = ("replay",)

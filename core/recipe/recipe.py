@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from misstep.errors import suggest
 from misstep.recipe.base import Count, Fraction, KeyProblem, Name, Positive, Section
 from misstep.recipe.domains import DomainSpec
-from misstep.recipe.labelling import InjectSpec, JudgeSpec, JudgesSpec, ReplaySpec
+from misstep.recipe.labelling import InjectSpec, JudgeSpec, JudgesSpec, ReplaySpec, ViewsSpec
 from misstep.recipe.models import ModelSpec
 from misstep.recipe.operation import BudgetSpec, PublishSpec, RaySpec
 
@@ -22,6 +22,7 @@ class Recipe(Section):
     inject: InjectSpec = InjectSpec()
     replay: ReplaySpec = ReplaySpec()
     judges: JudgesSpec = JudgesSpec()
+    views: ViewsSpec = ViewsSpec()
     max_error_rate: Fraction = 0.2
     labels: Positive | None = None
     budget: BudgetSpec = BudgetSpec()
@@ -80,7 +81,7 @@ class Recipe(Section):
         """The models that a domain's agents may call. A user's system may call any."""
         team = self.domains[domain].team
         if team is None:
-            return set(self.models)
+            return set() if self.domains[domain].traces else set(self.models)
         return {agent.model or team.model or self.first_model for agent in team.agents}
 
     def rollout_models(self, domain: str) -> set[str]:

@@ -1,8 +1,8 @@
-"""The `tasks` and `grader` sections of a domain."""
+"""The `tasks`, `traces` and `grader` sections of a domain."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from misstep.recipe.base import Count, Fraction, Number, Positive, Section
 
@@ -36,6 +36,13 @@ class TaskSource(Section):
         if len(given) > 1 or (self.generator and self.preset):
             raise ValueError("give one of path, hub and generator (a preset may go with path or hub)")
         return self
+
+
+class TraceSource(Section):
+    paths: Annotated[tuple[str, ...], Field(min_length=1)]
+    assume_failed: bool = False
+    licence: str | None = None
+    credit: str | None = None
 
 
 class GraderSpec(Section):

@@ -17,6 +17,8 @@ Unresolved = Literal[
     "recovered",
     "diverged",
     "errors",
+    "not_replayable",
+    "ungraded",
 ]
 
 
@@ -66,7 +68,7 @@ class Case:
 
     task_id: str
     run_id: str
-    origin: Literal["natural", "injected"]
+    origin: Literal["natural", "injected", "imported"]
     step: int | None = None
     fixed: Action | None = None
     repair_source: str | None = None

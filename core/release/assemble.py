@@ -16,6 +16,7 @@ from misstep.release.release import Release, add_views, database, read_parquet
 from misstep.release.schemas import RELEASE_VERSION
 from misstep.release.shards import describe, intact, reuse_shard, write_shard
 from misstep.runtime.build import Build
+from misstep.views import VIEWS_VERSION
 
 
 def latest(out: Path) -> Release | None:
@@ -28,7 +29,7 @@ def latest(out: Path) -> Release | None:
 def up_to_date(build: Build) -> Release | None:
     """The latest release, if it is whole and a new one would hold the same rows."""
     release = latest(build.out)
-    same = release and release.manifest.content == _content(build, build.store.labelled())
+    same = release and release.manifest.content == content_of(build)
     return release if release and same and intact(release, list(release.manifest.files)) else None
 
 
@@ -42,7 +43,7 @@ def assemble(build: Build) -> Release:
         folder.mkdir(parents=True)
         panel, files, shards = _write_data(build, labelled, folder)
         add_views(connection, folder, list(files))
-        domains, content = tallies.funnels(connection, labelled), _content(build, labelled)
+        domains, content = tallies.funnels(connection, labelled), content_of(build)
         manifest = Manifest(
             misstep_version=version("misstep"),
             name=recipe.name,
@@ -95,7 +96,7 @@ def _write_data(
     build: Build, labelled: tallies.Labelled, folder: Path
 ) -> tuple[Panel, dict[str, File], dict[str, Shard]]:
     files: dict[str, File] = {}
-    shards, previous = {}, latest(build.out)
+    shards, previous, evidence = {}, latest(build.out), build.project.recipe.views.evidence
     with database() as connection:
         for table in ("runs", "votes"):
             paths = [build.store.path(partition, "labels", table) for partition in labelled]
@@ -103,10 +104,10 @@ def _write_data(
         panel = score_panel(connection, build.project.recipe)
         for partition, receipts in labelled.items():
             admit = panel.domains[partition.domain].admitted
-            key = digest(RELEASE_VERSION, receipts["labels"].content, admit)
+            key = digest(RELEASE_VERSION, VIEWS_VERSION, receipts["labels"].content, admit, evidence)
             written = reuse_shard(previous, partition, key, folder)
             if written is None:
-                written = write_shard(connection, build.store, partition, admit, folder)
+                written = write_shard(connection, build.store, partition, admit, evidence, folder)
             files |= written
             shards[str(partition)] = Shard(key=key, files=list(written))
     return panel, files, shards
@@ -117,13 +118,15 @@ def _sources(build: Build, labelled: tallies.Labelled) -> dict[str, Source]:
     return {name: Source(origin=s.origin, licence=s.licence, credit=s.credit) for name, s in sets.items()}
 
 
-def _content(build: Build, labelled: tallies.Labelled) -> str:
-    recipe = build.project.recipe
+def content_of(build: Build) -> str:
+    """Names the rows that a release would hold now."""
+    recipe, labelled = build.project.recipe, build.store.labelled()
     landed = {
         str(partition): [r.content for r in receipts.values()] for partition, receipts in labelled.items()
     }
     sources = {name: source.model_dump() for name, source in _sources(build, labelled).items()}
-    return digest(RELEASE_VERSION, recipe.name, landed, sources, recipe.judges.model_dump())
+    settings = recipe.model_dump(include={"name", "judges", "views"})
+    return digest(RELEASE_VERSION, VIEWS_VERSION, landed, sources, settings)
 
 
 def _next_number(releases: Path) -> int:

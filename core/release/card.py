@@ -21,6 +21,9 @@ def write_card(path: Path, manifest: Manifest) -> None:
     configs = [
         {
             "config_name": config,
+            # `datasets` caches a local folder by its name and its configs. Without this line it would
+            # go on serving an old release as `latest`.
+            "description": f"Release {manifest.release}",
             "data_files": [{"split": split, "path": f"data/{config}/{split}-*.parquet"} for split in splits],
         }
         | ({"default": True} if index == 0 else {})

@@ -14,10 +14,10 @@ FOLDS = 5
 _WORDS_FROM = 2000
 # Of each step, the guessers need only its agent, its length and its first words.
 _SAMPLE = f"""
-    SELECT question, decisive_step, decisive_agent, split, list_transform(
-        steps, lambda s: {{'agent': s.agent, 'length': length(s.content), 'text': left(s.content, {_WORDS_FROM})}}
-    ) AS steps
-    FROM failures WHERE id IN (SELECT id FROM failures WHERE {{where}} ORDER BY id LIMIT {MOST_ROWS}) ORDER BY id"""
+    SELECT question, decisive_step, decisive_agent, split, list_transform(steps, lambda s: {{
+        'agent': s.agent, 'length': length(s.content), 'text': left(s.content, {_WORDS_FROM})}}) AS steps
+    FROM failures WHERE id IN (SELECT id FROM failures WHERE {{where}} ORDER BY id LIMIT {MOST_ROWS})
+    ORDER BY id"""
 
 
 def sample(connection: Database, where: str = "true", parameters: Sequence[str] = ()) -> list[Row]:

@@ -1,5 +1,6 @@
 """`manifest.json`: what a release holds, how it was made and what it cost."""
 
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
@@ -154,6 +155,8 @@ def public_recipe(recipe: Recipe) -> dict[str, Any]:
         # Arguments of `vllm serve` may hold paths and tokens.
         model["args"] = []
     for domain in data["domains"].values():
-        if path := domain["tasks"]["path"]:
-            domain["tasks"]["path"] = path.rstrip("/").rpartition("/")[2]
+        if domain["traces"]:
+            domain["traces"]["paths"] = [Path(path).name for path in domain["traces"]["paths"]]
+        elif path := domain["tasks"]["path"]:
+            domain["tasks"]["path"] = Path(path).name
     return data

@@ -4,6 +4,7 @@ import pyarrow as pa
 
 from misstep.ids import digest
 from misstep.records.schemas import ACTION, ENTRY, INT, REAL, TEXT, list_of, schema, struct
+from misstep.views import VIEW_SCHEMAS
 
 RELEASE_VERSION = 1
 SPLITS = ("train", "validation", "test")
@@ -72,6 +73,7 @@ CONFIGS: dict[str, pa.Schema] = {
     ),
     "tapes": schema(**_OF_RUN, context=TEXT, hidden=TEXT, tape=list_of(ENTRY), fixed=ACTION),
 }
+CONFIGS |= VIEW_SCHEMAS
 RUN_CONFIGS = ("failures", "successes", "unresolved")
 
 LABEL_TABLES: dict[str, pa.Schema] = {

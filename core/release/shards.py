@@ -2,8 +2,10 @@
 
 import os
 import shutil
+from collections.abc import Collection
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from misstep.files import slices, write_parquet
@@ -13,6 +15,7 @@ from misstep.release.manifest import File
 from misstep.release.release import Database, Release, read_parquet
 from misstep.release.schemas import CONFIGS, LABEL_TABLES, RELEASE_VERSION, SPLITS
 from misstep.runtime.store import Store
+from misstep.views import view_rows
 
 FILE_BYTES = 512 * 2**20
 # An injected run that replay did not confirm is never rescued by votes.
@@ -40,21 +43,43 @@ _ORDERS = {
 
 
 def write_shard(
-    connection: Database, store: Store, partition: Partition, admit: bool, folder: Path
+    connection: Database,
+    store: Store,
+    partition: Partition,
+    admit: bool,
+    evidence: Collection[str],
+    folder: Path,
 ) -> dict[str, File]:
+    """`admit` lets consensus-only labels in. `evidence` says which labels the training views are made of."""
     for name in LABEL_TABLES:
         read_parquet(connection, [store.path(partition, "labels", name)]).create_view(name, replace=True)
-    files = {}
+    whole = {}
     for config, select in _SELECTS.items():
         sql = f"SELECT * FROM ({select}) ORDER BY {_ORDERS.get(config, 'id')}"
-        table = connection.sql(sql, params={"admit": admit} if "$admit" in sql else None).to_arrow_table()
-        for split in SPLITS:
-            rows = table.filter(pc.equal(table["split"], split)).select(CONFIGS[config].names)
+        whole[config] = connection.sql(
+            sql, params={"admit": admit} if "$admit" in sql else None
+        ).to_arrow_table()
+    files = {}
+    for split in SPLITS:
+        tables = {
+            config: table.filter(pc.equal(table["split"], split)).select(CONFIGS[config].names)
+            for config, table in whole.items()
+        }
+        for config, rows in (tables | _views(tables, evidence)).items():
             for number, part in enumerate(slices(rows, FILE_BYTES) if rows.num_rows else ()):
                 name = f"data/{config}/{split}-{partition.domain}-{partition.batch_key}-{number}.parquet"
                 write_parquet(folder / name, part.cast(CONFIGS[config]), RELEASE_VERSION)
                 files[name] = describe(folder / name, part.num_rows)
     return files
+
+
+def _views(tables: dict[str, pa.Table], evidence: Collection[str]) -> dict[str, pa.Table]:
+    failures = [row for row in tables["failures"].to_pylist() if row["evidence"] in evidence]
+    if not failures:
+        return {}
+    tapes = tables["tapes"].filter(pc.is_valid(tables["tapes"]["fixed"])).to_pylist()
+    views = view_rows(failures, tables["successes"].to_pylist(), {tape["run_id"]: tape for tape in tapes})
+    return {config: pa.Table.from_pylist(rows, CONFIGS[config]) for config, rows in views.items()}
 
 
 def reuse_shard(

@@ -17,6 +17,7 @@ OUTCOMES = {
     "confirmed": "failures WHERE evidence = 'replay'",
     "confirmed_natural": "failures WHERE evidence = 'replay' AND origin = 'natural'",
     "consensus": "failures WHERE evidence = 'consensus'",
+    "source": "failures WHERE evidence = 'source'",
     "unresolved": "unresolved WHERE true",
 }
 """Counts that are read from the release itself, and the rows that each counts."""

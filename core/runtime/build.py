@@ -1,20 +1,23 @@
 """One process's hold on an output folder: its lock, its store, and the pool that works ahead."""
 
+import json
 from collections import Counter
 from collections.abc import Collection, Iterable
 from contextlib import ExitStack, closing
+from dataclasses import asdict
 from pathlib import Path
 from typing import Self
 
 from filelock import FileLock, Timeout
 
 from misstep.errors import TRANSIENT, InputError, MisstepError
+from misstep.files import write_text
 from misstep.models.journal import Journal, Spending
 from misstep.project import Partition, Project
 from misstep.records import Task
 from misstep.records.schemas import RECORDS, to_table
 from misstep.runtime.flow import Flow
-from misstep.runtime.pool import Pool
+from misstep.runtime.pool import Pool, remaining_budget
 from misstep.runtime.progress import Progress
 from misstep.runtime.store import NEEDS, Draft, Receipt, Store, Trouble
 from misstep.scrub import Scrubber, known_secrets
@@ -54,6 +57,9 @@ class Build:
         except OSError as error:
             raise InputError(f"Cannot use {self.out} as the output folder: {error.strerror}.") from None
         self._held.callback(lock.release)
+        if self.project.set_aside:
+            lines = [self.scrub(json.dumps(asdict(record))) + "\n" for record in self.project.set_aside]
+            write_text(self.out / "set_aside.jsonl", "".join(lines))
         return self
 
     def __exit__(self, *ending: object) -> None:
@@ -111,6 +117,12 @@ class Build:
     def spending(self) -> Spending:
         with closing(Journal(self._journal)) as journal:
             return journal.spending()
+
+    def budget_spent(self) -> bool:
+        if not self._journal.exists():
+            return False
+        with closing(Journal(self._journal)) as journal:
+            return remaining_budget(self.project.recipe, journal).spent
 
     def stop_models(self) -> None:
         """Frees the engines' memory, and leaves the journal complete."""

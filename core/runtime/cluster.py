@@ -22,6 +22,8 @@ def import_ray(private: bool) -> Any:
     if private:
         # Despite its name, this makes Ray take 127.0.0.1 for its address on every system.
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+        # Ray runs workers at a low priority, at which any other process would starve the local engine.
+        os.environ.setdefault("RAY_worker_niceness", "0")
     import ray
 
     return ray

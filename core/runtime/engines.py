@@ -8,9 +8,9 @@ from typing import Any
 
 from misstep.errors import InputError, MisstepError
 from misstep.models.endpoint import Endpoint
-from misstep.models.local.prepare import prepare_model
+from misstep.models.local.prepare import model_on_disk, prepare_model
 from misstep.models.preflight import api_key, check_server
-from misstep.models.vllm import gpus_needed
+from misstep.models.vllm import gpus_needed, vllm_program
 from misstep.recipe.recipe import Recipe
 from misstep.runtime.hosts import Host
 from misstep.runtime.worker import Access
@@ -28,20 +28,31 @@ class Engines:
 
     def check(self) -> None:
         """Everything that can be found wrong without Ray. Servers go first: they answer quickest."""
-        asyncio.run(self.check_endpoints())
+        asyncio.run(self._check_endpoints(spend=True))
         for name, spec in self._specs.items():
+            if spec.engine == "vllm" and not self._recipe.ray.address:
+                vllm_program(name)
             if spec.engine == "local":
                 try:
                     self._paths[name] = prepare_model(spec.model, self._folder, self._say)
                 except InputError as error:
                     raise InputError(f"models.{name}: {error}") from error
 
-    async def check_endpoints(self, probe_tools: bool = True) -> None:
+    def check_for_free(self) -> None:
+        """The checks that need no model call and no download."""
+        asyncio.run(self._check_endpoints(spend=False))
+        for name, spec in self._specs.items():
+            if spec.engine == "local":
+                model_on_disk(spec.model, self._folder)
+            elif spec.engine == "vllm" and not self._recipe.ray.address:
+                vllm_program(name)
+
+    async def _check_endpoints(self, spend: bool) -> None:
         for name, spec in self._specs.items():
             if spec.url:
                 endpoint = Endpoint(name, spec, spec.url, key := api_key(name, spec))
                 try:
-                    abilities = await check_server(endpoint, probe_tools and self._wants_tools(name))
+                    abilities = await check_server(endpoint, self._wants_tools(name), spend)
                 finally:
                     await endpoint.close()
                 self.access[name] = Access(abilities, key)

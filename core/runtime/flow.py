@@ -12,6 +12,7 @@ from misstep.runtime.progress import Progress
 from misstep.runtime.worker import Job
 from misstep.stages import STAGES
 from misstep.stages.base import Bundle, Stage
+from misstep.stages.imports import ready_made
 
 
 class Flow:
@@ -49,11 +50,11 @@ class Flow:
         priority: int,
     ) -> Bundle:
         inputs = {need: known[need] if need in known else await work[need] for need in stage.needs}
-        bundle = Bundle()
-        if stage.wanted(self._recipe, inputs):
+        bundle = ready_made(stage.name, task) if self._recipe.domains[self._domain].traces else None
+        if bundle is None and stage.wanted(self._recipe, inputs):
             scope = digest(self._domain, task.id, stage.journal_scope or stage.name)
             bundle = await self._pool.run(
                 Job(stage.work, stage.name, self._domain, task, inputs, scope, priority)
             )
         self._progress.done[stage.name] += 1
-        return bundle
+        return bundle or Bundle()

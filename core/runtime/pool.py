@@ -3,6 +3,7 @@
 import asyncio
 import math
 import threading
+import time
 from collections.abc import Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
@@ -34,12 +35,12 @@ class Pool:
         self._lanes: list[Lane] = []
         self._ray: Any = None
         self._loop = asyncio.new_event_loop()
-        self._up, self._closing = asyncio.Event(), asyncio.Event()
+        self._needed, self._up, self._closing = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._failure: Future[None] = Future()
         self._thread = threading.Thread(target=self._live, name="misstep-pool", daemon=True)
 
     def start(self) -> None:
-        """Checks the models, then returns while Ray comes up."""
+        """Checks the models, and returns. Ray comes up with the first job."""
         self._engines.check()
         self._thread.start()
 
@@ -55,6 +56,7 @@ class Pool:
                 self._failure.result()
 
     async def run(self, job: Job) -> Any:
+        self._needed.set()
         await self._up.wait()
         await self._room.acquire(job.priority)
         try:
@@ -97,6 +99,7 @@ class Pool:
             self._ray.shutdown()
 
     async def _serve(self) -> None:
+        await self._needed.wait()
         try:
             journal = Journal(self._journal_path)
             address = self._recipe.ray.address
@@ -106,7 +109,8 @@ class Pool:
             self._lanes = [Lane(ray, options, journal, self._progress.note) for _ in range(size)]
             await self._engines.start(ray)
             self._up.set()
-            left = _remaining_budget(self._recipe, journal)
+            self._progress.began = time.monotonic()
+            left = remaining_budget(self._recipe, journal)
             await asyncio.gather(*(lane.serve(self._setup(i, left)) for i, lane in enumerate(self._lanes)))
         except Exception as error:
             self._fail(error)
@@ -126,7 +130,7 @@ class Pool:
         return Setup(self._recipe, folder, self._engines.access, limits, share)
 
 
-def _remaining_budget(recipe: Recipe, journal: Journal) -> Allowance:
+def remaining_budget(recipe: Recipe, journal: Journal) -> Allowance:
     left = Allowance(recipe.budget.tokens or math.inf, recipe.budget.money or math.inf)
     for (model, _), usage in journal.spending().items():
         left.charge(recipe.models.get(model), usage)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from misstep.models.journal import Pages
+from misstep.models.journal import Pages, Spending
 from misstep.models.usage import Usage
 
 
@@ -17,8 +17,12 @@ class Progress:
     tokens: Counter[str] = field(default_factory=Counter)
     """Generated, by stage."""
     usage: Usage = field(default_factory=Usage)
+    spending: Spending = field(default_factory=dict)
+    began: float | None = None
+    """When the models were ready, on the monotonic clock."""
 
     def note(self, pages: Pages) -> None:
-        for (_, stage), usage in pages.spending.items():
+        for (model, stage), usage in pages.spending.items():
+            self.spending.setdefault((model, stage), Usage()).add(usage)
             self.tokens[stage] += usage.completion_tokens
             self.usage.add(usage)

@@ -14,7 +14,7 @@ from misstep.stages.base import Bundle, Inputs, Stage, distinct
 
 
 def parents(recipe: Recipe, inputs: Inputs) -> list[Run]:
-    """A parent for each injection. Natural failures are never dropped, so they use up the task's cap first."""
+    """A parent for each injection. Natural failures are never dropped, so they use the cap first."""
     runs = inputs["rollouts"].runs
     good = distinct(runs, "success")
     wanted = recipe.inject.per_success * sum(run.outcome == "success" for run in runs)

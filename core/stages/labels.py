@@ -15,6 +15,7 @@ from misstep.records import Case, Replay, Run, Task, Vote
 from misstep.release.schemas import LABEL_TABLES, split_of
 from misstep.scrub import Scrubber
 from misstep.stages.base import Bundle
+from misstep.stages.imports import trace_of
 
 LABELS_VERSION = 1
 FUNNEL = (
@@ -65,7 +66,9 @@ def label(
             counts["duplicates"] += not injected
             continue
         counts["injected_failures" if injected else "natural_failures" if case else "successes"] += 1
-        place = {"domain": partition.domain, "task_id": task.id, "split": split_of(scrub(task.question))}
+        trace = trace_of(task) if recipe.domains[partition.domain].traces else None
+        task_id = trace.task_id if trace else task.id
+        place = {"domain": partition.domain, "task_id": task_id, "split": split_of(scrub(task.question))}
         row = place | _run_row(run, task) | {"batch": partition.batch, "dagster_run_id": run_id}
         if case:
             row |= _case_row(recipe, run, case, votes[run.id])
@@ -74,16 +77,11 @@ def label(
             counts["confirmed"] += case.confirmed
             tables["replays"] += [place | _replay_row(replay, case) for replay in replays[run.id]]
             tables["votes"] += [place | _vote_row(recipe, vote, run) for vote in votes[run.id]]
+        if trace:
+            row |= {"steps": trace.steps, "credit": trace.credit if trace.label else None}
+        else:
+            tables["tapes"].append(place | _tape_row(run, task, case))
         tables["runs"].append(row)
-        fixed = case.fixed if case and case.confirmed else None
-        tape = {
-            "run_id": run.id,
-            "context": task.context,
-            "hidden": task.hidden,
-            "tape": run.tape,
-            "fixed": fixed,
-        }
-        tables["tapes"].append(place | tape)
     return {name: _table(rows, name, scrub) for name, rows in tables.items()}, dict(counts)
 
 
@@ -114,11 +112,32 @@ def _run_row(run: Run, task: Task) -> Row:
     }
 
 
+def _tape_row(run: Run, task: Task, case: Case | None) -> Row:
+    fixed = case.fixed if case and case.confirmed else None
+    return {
+        "run_id": run.id,
+        "context": task.context,
+        "hidden": task.hidden,
+        "tape": run.tape,
+        "fixed": fixed,
+    }
+
+
 def _case_row(recipe: Recipe, run: Run, case: Case, votes: Sequence[Vote]) -> Row:
     row: Row = {"origin": case.origin, "fault": case.fault}
     if agreed := opinion_of(votes, consensus(votes, recipe.quorum)):
         row["consensus_step"] = agreed.step
         row |= {"consensus_mode": agreed.mode or None, "consensus_reason": agreed.reason or None}
+    if case.origin == "imported" and case.step is not None:
+        return row | {
+            "status": "labelled",
+            "evidence": "source",
+            "decisive_step": case.step,
+            "decisive_agent": run.tape[case.step].agent,
+            "failure_mode": case.failure_mode,
+            "reason": case.reason,
+            "reason_source": "source" if case.reason else None,
+        }
     if not (case.confirmed and case.tally and case.fixed and case.step is not None):
         return row | {"status": "unresolved", "why": case.unresolved, "detail": case.detail}
     # What a judge wrote about any other step says nothing about this one.

@@ -22,7 +22,7 @@ async def work(bench: Bench, inputs: Inputs) -> Bundle:
 def settings(recipe: Recipe, domain: str) -> object:
     spec = recipe.domains[domain]
     own_code = [source_digest(reference) for reference in spec.own_code]
-    played = spec.model_dump(exclude={"tasks", "parallel", "timeout"}, exclude_defaults=True)
+    played = spec.model_dump(exclude={"tasks", "traces", "parallel", "timeout"}, exclude_defaults=True)
     return recipe.seed, played, identities(recipe, recipe.rollout_models(domain)), own_code
 
 

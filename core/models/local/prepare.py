@@ -18,15 +18,20 @@ CONVERTER_VERSION = 1
 _WANTED = ["*.json", "*.jinja", "model*.safetensors", "merges.txt", "openvino_*"]
 
 
-def prepare_model(model: str, folder: Path, say: Callable[[str], None]) -> Path:
-    """Return a GGUF file or an OpenVINO folder. `model` is a Hub id, or a path from `folder`."""
+def model_on_disk(model: str, folder: Path) -> bool:
+    """Whether `model` is a path from `folder`, rather than a Hub id."""
     source = folder / Path(model).expanduser()
-    if source.is_file() and source.suffix == ".gguf":
-        return source
-    on_disk = source.is_dir()
-    if not on_disk and (model.startswith((".", "/", "~")) or model.endswith(".gguf")):
+    if source.is_dir() or (source.is_file() and source.suffix == ".gguf"):
+        return True
+    if model.startswith((".", "/", "~")) or model.endswith(".gguf"):
         raise InputError(f"There is no model at {source}.")
-    if (source / "openvino_model.xml").is_file():
+    return False
+
+
+def prepare_model(model: str, folder: Path, say: Callable[[str], None]) -> Path:
+    """Return a GGUF file or an OpenVINO folder."""
+    source, on_disk = folder / Path(model).expanduser(), model_on_disk(model, folder)
+    if on_disk and (source.is_file() or (source / "openvino_model.xml").is_file()):
         return source
     stamp = sorted((file.name, file.stat().st_mtime_ns) for file in source.iterdir()) if on_disk else model
     cache = Path(os.environ.get("MISSTEP_CACHE") or user_cache_path("misstep")) / "models"
