@@ -6,6 +6,7 @@ import dagster as dg
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", dg.PreviewWarning)  # Checks on partitioned assets.
+    from misstep.assets.hub_dataset import hub_dataset
     from misstep.assets.injections import injections
     from misstep.assets.labels import labels
     from misstep.assets.release import release
@@ -16,9 +17,11 @@ with warnings.catch_warnings():
     from misstep.assets.votes import votes
 
 PARTITIONED = [tasks, rollouts, injections, repairs, replays, votes, labels]
-ASSETS = [*PARTITIONED, release]
+ASSETS = [*PARTITIONED, release, hub_dataset]
 
 label_batch = dg.define_asset_job(
     "label_batch", PARTITIONED, description="Takes one batch of one domain from its tasks to its labels."
 )
-cut_release = dg.define_asset_job("cut_release", [release], description="Assembles and validates a release.")
+cut_release = dg.define_asset_job(
+    "cut_release", [release, hub_dataset], description="Assembles, validates and publishes a release."
+)

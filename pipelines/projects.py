@@ -1,12 +1,33 @@
-"""Loads a recipe with the bundled faults."""
+"""Loads a recipe with the bundled faults, and checks what it says about running unattended."""
 
 from pathlib import Path
 
+from misstep.errors import InputError
 from misstep.injectors import CATALOGUE
 from misstep.project import Project
+from misstep.publish.hub import hub_token
 
 QUICKSTART = Path(__file__).parent / "recipes" / "quickstart.yaml"
 
 
 def load_project(recipe: Path | None) -> Project:
-    return Project.load(recipe or QUICKSTART, CATALOGUE)
+    project = Project.load(path := recipe or QUICKSTART, CATALOGUE)
+    if project.recipe.schedule:
+        check_schedule(path, project.recipe.schedule)
+    if project.recipe.publish:
+        try:
+            hub_token()
+        except InputError as error:
+            raise InputError(f"{path}: publish: {error}") from None
+    return project
+
+
+def check_schedule(path: Path, cron: str) -> None:
+    import dagster as dg
+
+    try:
+        dg.ScheduleDefinition(name="check", cron_schedule=cron, job_name="check")
+    except dg.DagsterInvalidDefinitionError:
+        raise InputError(
+            f'{path}: schedule: {cron!r} is not a cron line of five fields, such as "0 3 * * *".'
+        ) from None

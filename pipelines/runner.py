@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from misstep.errors import MisstepError
+from misstep.errors import InputError, MisstepError, suggest
 from misstep.pipelines import agenda
-from misstep.pipelines.instance import LAUNCHED_BY_BUILD, open_instance
+from misstep.pipelines.instance import dagster_home, process_tags, unfinished_runs
 from misstep.project import Partition
-from misstep.release.assemble import up_to_date
+from misstep.release.assemble import latest, up_to_date
 from misstep.release.release import Release
 from misstep.runtime.build import Build
+from misstep.runtime.state import State
 
 if TYPE_CHECKING:
     import dagster as dg
@@ -30,16 +31,39 @@ class Runner:
         self._build = build
         self.notes: list[str] = []
 
-    def run(self, domains: list[str]) -> Release:
+    def build(self) -> Release:
+        return self._run(list(self._build.project.recipe.domains))
+
+    def backfill(self, domains: list[str]) -> Release:
+        project, store = self._build.project, self._build.store
+        for name in (name for name in domains if name not in project.recipe.domains):
+            raise InputError(
+                f"--domain: the recipe has no domain {name!r}. {suggest(name, project.recipe.domains)}"
+            )
+        # A domain whose first backfill was cut short is still new. One that was once released is not.
+        released = previous.manifest.domains if (previous := latest(self._build.out)) else {}
+        domains = domains or [
+            name for name in project.recipe.domains if name not in released or not store.begun(name)
+        ]
+        if stale := [each for each in agenda.out_of_date(project, store) if each.domain not in domains]:
+            raise InputError(
+                f"{stale[0]} has no labels from today's recipe, so a release would lose it. "
+                f"Add --domain {stale[0].domain}, or run `misstep build`."
+            )
+        if not domains:
+            self.notes.append("No domain is new. Name one with --domain, or run `misstep build`.")
+        return self._run(domains)
+
+    def _run(self, domains: list[str]) -> Release:
         build = self._build
-        self._label(agenda.unsettled(build.project, build.store, domains))
+        State.update(build.out, recipe=build.project.path)
+        self._label(agenda.for_a_build(build.project, build.store, domains))
         self._meet_target(domains)
         build.stop_models()
-        if not (release := up_to_date(build)):
+        if agenda.delivery_due(build) or not up_to_date(build):
             build.progress.say("Assembling and validating the release")
             self._execute("cut_release")
-            release = Release.open(build.out / "latest")
-        return release
+        return Release.open(build.out / "latest")
 
     def _meet_target(self, domains: list[str]) -> None:
         build, barren = self._build, 0
@@ -59,10 +83,10 @@ class Runner:
         build = self._build
         build.work_ahead(partitions)
         from misstep.assets.landing import PartitionFailed
-        from misstep.assets.partitions import dimension_keys, key_of
+        from misstep.assets.partitions import key_of
+        from misstep.pipelines.requests import register
 
-        for dimension, keys in dimension_keys(partitions).items():
-            self._instance.add_dynamic_partitions(dimension, keys)
+        register(self._instance, partitions)
         failures: list[str] = []
         in_a_row = 0
         for partition in partitions:
@@ -89,15 +113,19 @@ class Runner:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", dg.PreviewWarning)
                 self._definitions.resolve_job_def(job).execute_in_process(
-                    _SILENT, instance=self._instance, partition_key=partition_key, tags=LAUNCHED_BY_BUILD
+                    _SILENT, instance=self._instance, partition_key=partition_key, tags=process_tags()
                 )
         except DagsterExecutionInterruptedError:
             raise KeyboardInterrupt from None
 
     @cached_property
     def _instance(self) -> "dg.DagsterInstance":
+        import dagster as dg
+
         logging.getLogger("alembic").setLevel(logging.ERROR)
-        return open_instance(self._build.out)
+        instance = dg.DagsterInstance.from_config(str(dagster_home(self._build.out)))
+        unfinished_runs(instance)
+        return instance
 
     @cached_property
     def _definitions(self) -> "dg.Definitions":

@@ -3,11 +3,11 @@
 import os
 import signal
 import sys
+from importlib import import_module
 
 import typer
 
 from misstep.errors import MisstepError
-from misstep.pipelines.cli import build, validate, verify
 from misstep.telemetry import turn_off_telemetry
 
 app = typer.Typer(
@@ -18,8 +18,13 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (build.build, validate.validate, verify.verify):
-    app.command()(command)
+_COMMANDS = (
+    *("init", "plan", "build", "backfill", "ui"),
+    *("validate", "verify", "report", "query", "publish"),
+    *("import_", "export", "score", "train", "diagnose"),
+)
+for _name in _COMMANDS:
+    app.command(_name.rstrip("_"))(getattr(import_module(f"{__name__}.{_name}"), _name))
 
 
 def main() -> None:

@@ -8,24 +8,25 @@ from misstep.pipelines.cli.options import DEFAULT_OUT, OutOption, RecipeArgument
 
 def build(recipe: RecipeArgument = None, out: OutOption = DEFAULT_OUT) -> None:
     """Build a dataset. Run again, it carries on from where it stopped."""
-    run_build(recipe, out, [])
+    run_build(recipe, out)
 
 
-def run_build(recipe: Path | None, out: Path, domains: list[str]) -> None:
-    from misstep.pipelines.cli.display import Display
-    from misstep.pipelines.cli.summary import print_summary
-    from misstep.pipelines.projects import load_project
-    from misstep.pipelines.runner import Runner
-    from misstep.runtime.build import Build
-
+def run_build(recipe: Path | None, out: Path, backfill: list[str] | None = None) -> None:
+    """`backfill` names the only domains to build; an empty list means the new ones."""
     try:
+        from misstep.pipelines.cli.display import Display
+        from misstep.pipelines.cli.summary import print_summary
+        from misstep.pipelines.projects import load_project
+        from misstep.pipelines.runner import Runner
+        from misstep.runtime.build import Build
+
         project = load_project(recipe)
         with Display() as display:
             for warning in project.warnings:
                 display.say(f"Warning: {warning}")
             with Build(project, out, display.progress) as work:
                 runner = Runner(work)
-                release = runner.run(domains or list(project.recipe.domains))
+                release = runner.build() if backfill is None else runner.backfill(backfill)
         print_summary(work, release, runner.notes, recipe)
     except KeyboardInterrupt:
         print("Stopped. Finished work is kept; the same command carries on.", file=sys.stderr)

@@ -27,7 +27,6 @@ class Display:
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
         self.progress = Progress(self.say)
         self._live = Live(console=self._console, auto_refresh=False)
-        self._began = 0.0
         self._took: dict[str, float] = {}
         self._first: dict[str, tuple[float, int]] = {}
         self._over = threading.Event()
@@ -50,11 +49,10 @@ class Display:
         while not over:
             over = self._over.wait(_REDRAW)
             now = time.monotonic()
-            if not self.progress.usage.attempts:
-                self._began = now
+            if not (self.progress.began and self.progress.usage.attempts):
                 continue
             finished_before = set(self._took)
-            rows = self._rows(max(now - self._began, 1e-3))
+            rows = self._rows(max(now - self.progress.began, 1e-3))
             if self._console.is_terminal:
                 self._live.start()
                 self._live.update(self._table(rows), refresh=True)

@@ -30,7 +30,7 @@ def print_summary(build: Build, release: Release, notes: list[str], recipe: Path
     cached = f" ({spent.cached_tokens / spent.prompt_tokens:.0%} cached)" if spent.cached_tokens else ""
     tokens = f", {spent.prompt_tokens:,} prompt tokens{cached}, {spent.completion_tokens:,} generated"
     print(f"  This build made {spent.calls:,} model calls{tokens if spent.calls else ''}.")
-    if not manifest.counts["confirmed"]:
+    if not (manifest.counts["confirmed"] or manifest.counts["source"]):
         print("\nNo label was confirmed by replay. The `why` and `detail` columns of `unresolved` say why.")
     for line in [
         *notes,
@@ -44,7 +44,7 @@ def print_summary(build: Build, release: Release, notes: list[str], recipe: Path
             print("\n" + "\n".join(_example(row)))
     latest = build.out / "latest"
     quoted = shlex.quote(str(latest))
-    print(f"\nThe release is in {latest}. Next:")
+    print(f"\nRelease: {latest}\nReport:  {(build.out / 'report.html').resolve().as_uri()}\nNext:")
     print(f"  misstep validate {quoted}")
     if manifest.counts["confirmed"]:
         own = f" --recipe {shlex.quote(str(recipe))}" if recipe else ""
@@ -53,17 +53,22 @@ def print_summary(build: Build, release: Release, notes: list[str], recipe: Path
 
 
 def _funnel(manifest: Manifest) -> list[tuple[str, int, str]]:
-    n = manifest.counts
+    n, imported = manifest.counts, any(domain["traces"] for domain in manifest.recipe["domains"].values())
     natural, injected = n["natural_failures"], n["injected_failures"]
     endings = f"{n['successes']} succeeded, {natural} failed, {n['duplicates']} duplicates"
     rows = [
         ("rollouts", n["rollouts"], endings + (f", {n['unfinished']} unfinished" if n["unfinished"] else "")),
-        ("failures", natural + injected, f"{natural} natural, {injected} injected"),
+        (
+            "failures",
+            natural + injected,
+            f"{natural} {'natural or imported' if imported else 'natural'}, {injected} injected",
+        ),
         (
             "confirmed",
             n["confirmed"],
             f"{n['confirmed_natural']} natural, {n['confirmed'] - n['confirmed_natural']} injected",
         ),
+        ("source", n["source"], "labelled by the sets that they came with"),
         ("consensus", n["consensus"], "labelled by judges alone"),
         (
             "unresolved",
@@ -72,7 +77,7 @@ def _funnel(manifest: Manifest) -> list[tuple[str, int, str]]:
         ),
         ("errors", n["errors"], "never labelled" if n["errors"] else ""),
     ]
-    return [row for row in rows if row[1] or row[0] != "consensus"]
+    return [row for row in rows if row[1] or row[0] not in ("source", "consensus")]
 
 
 def _troubles(build: Build) -> list[str]:

@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 from pathlib import Path
 from typing import Annotated
 
@@ -58,13 +58,10 @@ def verify(
     else:
         for finding in [finding for finding in findings if not finding.holds][:_LISTED]:
             if tally := finding.tally:
-                arms = f"faulty {tally.faulty_successes}/{tally.faulty_runs}, fixed {tally.fixed_successes}/{tally.fixed_runs}"
-                print(f"{finding.id} does not hold: {arms}")
+                print("{} does not hold: faulty {}/{}, fixed {}/{}".format(finding.id, *astuple(tally)))
             else:
                 print(f"{finding.id} could not be run: {finding.error}")
-        print(
-            f"{share.hits} of {share.total} labels hold ({share.value:.0%}; {share.low:.0%} to {share.high:.0%})."
-        )
+        print(f"Labels that hold: {share}.")
         print(f"Replayed on {', '.join(models)}, {runs} runs an arm, seed {seed}; {errors} could not be run.")
     if share.value < min_share:
         raise MisstepError(f"Fewer than {min_share:.0%} of the labels hold.")

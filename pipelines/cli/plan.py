@@ -1,0 +1,87 @@
+"""`misstep plan`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from misstep.pipelines.cli.options import RecipeArgument
+
+if TYPE_CHECKING:
+    from misstep.project import Project
+
+
+def plan(
+    recipe: RecipeArgument = None,
+    pilot: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Run N tasks of each domain, and measure.")
+    ] = None,
+) -> None:
+    """Check a recipe, its tasks and its servers, and estimate the build. Only a pilot calls a model."""
+    from misstep.pipelines.projects import load_project
+    from misstep.runtime.engines import Engines
+
+    project = load_project(recipe)
+    Engines(project.recipe, project.folder, print).check_for_free()
+    for warning in project.warnings:
+        print(f"Warning: {warning}")
+    print("The recipe, its tasks and its servers are in order.")
+    if not any(spec.tasks for spec in project.recipe.domains.values()):
+        return
+    if pilot:
+        _print_pilot(project, pilot)
+    else:
+        _print_estimate(project)
+
+
+def _size(project: "Project", calls: float, tokens: float, money: float, seconds: float) -> str:
+    from misstep.pipelines.cli.display import clock
+
+    priced = any(model.price for model in project.recipe.models.values())
+    cost = f"cost {money:,.2f}" if priced else "cost unknown (no model has a price)"
+    return f"{calls:,.0f} calls, {tokens:,.0f} tokens, {cost}, time {clock(seconds)}"
+
+
+def _print_estimate(project: "Project") -> None:
+    from misstep.planning.estimate import SUCCESS_RATE, estimate, task_count
+
+    loads = []
+    for domain in (name for name, spec in project.recipe.domains.items() if spec.tasks):
+        loads += (own := estimate(project, domain))
+        print(f"\n{domain}: {task_count(project, domain):,} tasks\n  {'':<11}{'calls':>12}{'tokens':>16}")
+        for stage in dict.fromkeys(load.stage for load in own):
+            part = [load for load in own if load.stage == stage]
+            tokens = sum(load.prompt_tokens + load.completion_tokens for load in part)
+            print(f"  {stage:<11}{sum(load.calls for load in part):>12,.0f}{tokens:>16,.0f}")
+    columns = zip(
+        *((x.calls, x.prompt_tokens + x.completion_tokens, x.money, x.seconds) for x in loads), strict=True
+    )
+    print(f"\nEstimate: {_size(project, *map(sum, columns))}.")
+    print(f"That assumes {SUCCESS_RATE:.0%} of rollouts succeed, and may be far off. --pilot 10 measures it.")
+
+
+def _print_pilot(project: "Project", size: int) -> None:
+    from misstep.pipelines.cli.display import Display
+    from misstep.pipelines.cli.summary import one_line
+    from misstep.planning.estimate import task_count
+    from misstep.planning.pilot import run_pilot
+    from misstep.release.manifest import Share
+    from misstep.scrub import Scrubber, known_secrets
+
+    with Display() as display:
+        pilots = run_pilot(project, size, display.progress)
+    scrub = Scrubber(known_secrets(project.recipe.key_variables))
+    for pilot in pilots:
+        n, spent = pilot.counts, (pilot.usage.calls, pilot.usage.tokens, pilot.money, pilot.seconds)
+        labels, whole = n["confirmed_natural"] + n["confirmed_injected"], task_count(project, pilot.domain)
+        scale = whole / pilot.tasks
+        scaled = _size(project, *(x * scale for x in spent))
+        lines = {
+            "success rate": f"{Share.of(n['success'], n['success'] + n['failure'])}, {n['error']} errors",
+            "divergence": Share.of(n["diverged"], n["replays"]),
+            "natural yield": Share.of(n["confirmed_natural"], n["natural"]),
+            "injected yield": Share.of(n["confirmed_injected"], n["attempts"]),
+            "per label": _size(project, *(x / labels for x in spent)) if labels else "no label was confirmed",
+            f"all {whole:,} tasks": f"about {labels * scale:,.0f} labels, {scaled}",
+        } | {f"{kind} error": one_line(scrub(example), 300) for kind, example in pilot.errors.items()}
+        print(f"\n{pilot.domain}: {pilot.tasks} tasks, {labels} labels")
+        print("".join(f"  {name:<18}{value}\n" for name, value in lines.items()), end="")

@@ -1,0 +1,44 @@
+"""`misstep ui`."""
+
+import os
+import socket
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from misstep.errors import InputError
+from misstep.pipelines.cli.options import DEFAULT_OUT, OutOption
+
+
+def ui(
+    recipe: Annotated[
+        Path | None,
+        typer.Argument(metavar="[RECIPE]", help="By default, the one that DIR was last built from."),
+    ] = None,
+    out: OutOption = DEFAULT_OUT,
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 3000,
+    host: Annotated[str, typer.Option(help="The UI has no login: keep it on loopback.")] = "127.0.0.1",
+) -> None:
+    """Start the Dagster UI and daemon on a build's instance. Schedules and sensors run while it does."""
+    from misstep.pipelines.instance import dagster_home
+    from misstep.pipelines.projects import load_project
+    from misstep.runtime.state import State
+
+    project = load_project(recipe or State.read(out).recipe)
+    try:
+        socket.create_server((host, port)).close()
+    except OSError as error:
+        raise InputError(
+            f"Cannot listen on {host}:{port} ({error.strerror}). Choose another --port."
+        ) from None
+    home = dagster_home(out)
+    settings = {"DAGSTER_HOME": home, "MISSTEP_RECIPE": project.path, "MISSTEP_OUT": out.resolve()}
+    environment = os.environ | {name: str(value) for name, value in settings.items()}
+    environment.setdefault("PYTHONWARNINGS", "ignore")
+    print(f"Starting Dagster at http://{host}:{port}. Ctrl-C stops it.", flush=True)
+    command = ["-m", "dagster", "dev", "-m", "misstep.pipelines.deployment", "--log-level", "warning"]
+    # In the instance's folder, where no other dagster.yaml or pyproject.toml can be picked up.
+    os.chdir(home)
+    os.execve(sys.executable, [sys.executable, *command, "--host", host, "--port", str(port)], environment)

@@ -1,0 +1,39 @@
+"""What schedules and sensors share: a look at the folder, and requests for runs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import dagster as dg
+
+from misstep.assets.partitions import dimension_keys, key_of
+from misstep.pipelines.instance import unfinished_runs
+from misstep.pipelines.jobs import ASSETS, cut_release, label_batch
+from misstep.pipelines.projects import load_project
+from misstep.project import Partition
+from misstep.runtime.build import Build
+
+
+def look_at(recipe: Path, out: Path) -> Build:
+    """A build that is never entered: it reads the folder, and takes no lock."""
+    return Build(load_project(recipe), out)
+
+
+def is_busy(instance: dg.DagsterInstance) -> bool:
+    """Whether a run of ours is queued or going. A deployment may hold other people's runs too."""
+    keys = {asset.key for asset in ASSETS}
+    return any(
+        run.job_name in (label_batch.name, cut_release.name) or keys & set(run.asset_selection or ())
+        for run in unfinished_runs(instance)
+    )
+
+
+def register(instance: dg.DagsterInstance, partitions: Sequence[Partition]) -> None:
+    for dimension, keys in dimension_keys(partitions).items():
+        instance.add_dynamic_partitions(dimension, keys)
+
+
+def label_requests(
+    instance: dg.DagsterInstance, partitions: Sequence[Partition], once: bool
+) -> list[dg.RunRequest]:
+    register(instance, partitions)
+    return [dg.RunRequest(str(each) if once else None, partition_key=key_of(each)) for each in partitions]

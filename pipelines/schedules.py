@@ -1,0 +1,31 @@
+"""The recipe's `schedule`: each tick builds the next batch. A sensor then releases and publishes it."""
+
+from pathlib import Path
+
+import dagster as dg
+
+from misstep.pipelines import agenda
+from misstep.pipelines.jobs import label_batch
+from misstep.pipelines.requests import is_busy, label_requests, look_at
+
+
+def next_batch_schedule(recipe: Path, out: Path, cron: str) -> dg.ScheduleDefinition:
+    @dg.schedule(
+        cron_schedule=cron,
+        job=label_batch,
+        execution_timezone="UTC",
+        default_status=dg.DefaultScheduleStatus.RUNNING,
+        description="Builds each domain's next batch of new tasks, and any earlier batch with work left.",
+    )
+    def next_batch(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
+        if is_busy(context.instance):
+            return dg.SkipReason("An earlier run is still going.")
+        build = look_at(recipe, out)
+        if build.budget_spent():
+            return dg.SkipReason("The recipe's budget is spent.")
+        partitions = agenda.for_a_tick(build.project, build.store)
+        return label_requests(context.instance, partitions, once=False) or dg.SkipReason(
+            "There is nothing new."
+        )
+
+    return next_batch
