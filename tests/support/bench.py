@@ -9,8 +9,7 @@ from misstep.models.caller import Caller, Model, Models
 from misstep.models.slots import Slots
 from misstep.recipe.recipe import Recipe
 from misstep.records import Action, Task, ToolCall
-from misstep.stages import STAGES
-from misstep.stages.base import Bundle
+from misstep.stages import run_stages
 
 
 class ScriptedEngine:
@@ -42,12 +41,7 @@ def requests_of(bench):
     return bench.caller.models.by_name["worker"].engine.requests
 
 
-async def all_stages(bench):
-    done = {}
-    for name, stage in STAGES.items():
-        inputs = {need: done[need] for need in stage.needs}
-        done[name] = await stage.work(bench, inputs) if stage.wanted(bench.recipe, inputs) else Bundle()
-    return done
+all_stages = run_stages
 
 
 def chain_of(*names):

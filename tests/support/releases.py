@@ -1,4 +1,4 @@
-"""Real releases from the scripted model, made in this process: the product's stages without Ray or Dagster."""
+"""Real releases from the scripted model: the product's stages, in this process, without Ray or Dagster."""
 
 import asyncio
 
@@ -42,8 +42,13 @@ def _land(build, partition, script):
     domain = Domain(partition.domain, recipe, [load_fault(name) for name in recipe.inject.faults])
 
     async def play():
-        models = Models({name: Model(spec, ScriptedEngine(script), Slots(64)) for name, spec in recipe.models.items()})
-        return [await all_stages(Bench(domain, task, Caller(models))) for task in build.project.tasks_of(partition)]
+        models = Models(
+            {name: Model(spec, ScriptedEngine(script), Slots(64)) for name, spec in recipe.models.items()}
+        )
+        return [
+            await all_stages(Bench(domain, task, Caller(models)))
+            for task in build.project.tasks_of(partition)
+        ]
 
     done = asyncio.run(play())
     build.store.land(partition, "tasks", build.draft(partition, "tasks", "run"))

@@ -1,0 +1,122 @@
+"""`misstep ui` with the real daemon: a schedule, a new domain, the Hub and a browser."""
+
+import json
+import os
+import signal
+import time
+from datetime import UTC, datetime
+
+import dagster as dg
+import pytest
+from huggingface_hub import HfApi
+
+from misstep.pipelines import definitions
+from misstep.release.release import Release
+from misstep.validators.files import check_files
+from support import sums
+from support.browser import browser_page
+from support.cli import manifest, write_recipe
+from support.hub import TOKEN, Hub
+from support.processes import free_port, running, started, wait_for
+from support.releases import scripted_release
+from support.server import ScriptedServer
+
+
+@pytest.fixture(scope="module")
+def deployment(tmp_path_factory):
+    folder, port = tmp_path_factory.mktemp("daemon"), free_port()
+    with ScriptedServer(sums.script) as server, Hub() as hub:
+        recipe = write_recipe(folder, server.url, 3, schedule="* * * * *", publish={"repo": "org/set"})
+        command = ("ui", recipe, "--out", folder / "out", "--port", port)
+        with started(*command, log=folder / "log", env=hub.env(folder / "hf")) as ui:
+            wait_for(lambda: hub.tags or ui.poll() is not None, 400)
+            assert hub.tags, (folder / "log").read_text()
+            yield folder, server, hub, f"http://127.0.0.1:{port}"
+            members = ui.family()
+            os.killpg(ui.pid, signal.SIGINT)
+            wait_for(lambda: not running(members), 90)
+
+
+def test_a_tick_builds_and_publishes_and_the_files_come_back_whole(deployment, tmp_path):
+    folder, _, hub, _ = deployment
+    [tag] = hub.tags
+    HfApi(hub.url, TOKEN).snapshot_download("org/set", repo_type="dataset", revision=tag, local_dir=tmp_path)
+    assert check_files(Release.open(tmp_path)) == []
+    assert manifest(tmp_path) == manifest(folder / "out" / "latest")
+    assert manifest(tmp_path)["counts"]["confirmed"] > 0
+
+
+def test_a_new_domain_is_backfilled_with_no_call_for_the_old(deployment):
+    folder, server, hub, _ = deployment
+    server.requests.clear()
+    sums.write_tasks(folder / "more.jsonl", 1, start=50)
+    recipe = json.loads((folder / "recipe.yaml").read_text())
+    recipe["domains"]["more"] = {"tasks": {"path": "more.jsonl"}, "team": "math"}
+    (folder / "recipe.yaml").write_text(json.dumps(recipe))
+    wait_for(lambda: len(hub.tags) == 2, 400)
+    assert server.requests and all("of 61 plums" in str(body) for body in server.requests)
+    assert set(manifest(folder / "out" / "latest")["domains"]) == {"sums", "more"}
+
+
+def test_the_ui_shows_the_graph_partitions_checks_and_metadata(deployment):
+    url = deployment[3]
+    wanted = {
+        "/asset-groups/": [
+            "tasks",
+            "rollouts",
+            "injections",
+            "repairs",
+            "replays",
+            "votes",
+            "labels",
+            "release",
+        ],
+        "/assets/rollouts?view=partitions": ["00000", "sums"],
+        "/assets/rollouts?view=checks": ["expectations", "error_rate"],
+        "/assets/rollouts?view=events": ["succeeded", "sample_row"],
+    }
+    with browser_page() as page:
+        # The UI asks other hosts for fonts and version notices. Only our own server is spoken to.
+        page.route(lambda address: not address.startswith(url), lambda route: route.abort())
+        for path, texts in wanted.items():
+            page.goto(url + path)
+            for text in texts:
+                page.get_by_text(text, exact=True).first.wait_for(timeout=60_000)
+            assert all(text in page.inner_text("body") for text in texts)
+            if pictures := os.environ.get("MISSTEP_SCREENSHOTS"):
+                time.sleep(3)
+                page.screenshot(path=f"{pictures}/{path.strip('/').rpartition('=')[2]}.png")
+
+
+def tick(folder):
+    defs = definitions(folder / "recipe.yaml", folder / "out")
+    with dg.instance_for_test() as instance:
+        context = dg.build_schedule_context(
+            instance, datetime.now(UTC), repository_def=defs.get_repository_def()
+        )
+        asked = defs.resolve_schedule_def("next_batch").evaluate_tick(context).run_requests
+        sensed = {
+            name: defs.resolve_sensor_def(name)
+            .evaluate_tick(dg.build_sensor_context(instance, definitions=defs))
+            .run_requests
+            for name in ("backfill_new_domains", "release_when_built")
+        }
+    return [request.partition_key for request in asked], {
+        name: len(runs) for name, runs in sensed.items() if runs
+    }
+
+
+def test_a_tick_asks_for_the_next_batch_and_for_nothing_when_nothing_is_new(tmp_path):
+    keys = {"batch_size": 2, "schedule": "0 3 * * *"}
+    scripted_release(tmp_path, 2, **keys)
+    assert tick(tmp_path) == ([], {})
+    sums.write_tasks(tmp_path / "tasks.jsonl", 8)
+    assert tick(tmp_path) == (["00001|sums"], {})
+
+
+def test_a_sensor_backfills_a_new_domain(tmp_path):
+    scripted_release(tmp_path, 2, schedule="0 3 * * *")
+    recipe = json.loads((tmp_path / "recipe.yaml").read_text())
+    recipe["domains"]["again"] = recipe["domains"]["sums"]
+    (tmp_path / "recipe.yaml").write_text(json.dumps(recipe))
+    assert tick(tmp_path)[1] == {"backfill_new_domains": 1}

@@ -1,0 +1,141 @@
+import json
+
+import datasets
+import duckdb
+import pandas as pd
+import pytest
+from huggingface_hub import DatasetCard
+
+from misstep.errors import InputError
+from misstep.release.release import Release
+from misstep.release.rerun import rerun_recipe
+from misstep.release.schemas import split_of
+from misstep.scrub import Scrubber
+from misstep.validators.release import validate
+from support import sums
+from support.cli import contents, rows
+from support.releases import scripted_release
+
+
+@pytest.fixture(scope="module")
+def release(tmp_path_factory):
+    return scripted_release(tmp_path_factory.mktemp("it's [odd] a=b"), name='a "name": <b>|{{ x }}\n---')
+
+
+def test_it_is_valid_and_every_label_is_on_the_first_wrong_step(release):
+    assert validate(release).lines == []
+    failures = rows(release.path, "failures")
+    assert {row["origin"] for row in failures} == {"natural", "injected"}
+    for row in failures:
+        shown = "".join(f"\nStep {s['index']} ({s['agent']}): {s['content']}" for s in row["steps"])
+        assert row["decisive_step"] == sums.first_wrong_step(row["question"] + shown)
+        assert len(row["task_id"]) == 3
+
+
+def test_datasets_duckdb_and_pandas_open_each_new_release(tmp_path):
+    for tasks in (20, 25):
+        count = scripted_release(tmp_path, tasks).manifest.counts["failures"]
+        latest = tmp_path / "out" / "latest"
+        loaded = datasets.load_dataset(str(latest), cache_dir=str(tmp_path / "cache"))
+        assert sum(loaded.num_rows.values()) == count
+    assert duckdb.sql(f"SELECT count(*) FROM '{latest}/data/failures/*.parquet'").fetchall() == [(count,)]
+    assert len(pd.read_parquet(latest / "data" / "failures")) == count
+    assert datasets.load_dataset(str(latest), "tapes", cache_dir=str(tmp_path / "cache"))["train"][0]["tape"]
+
+
+def test_the_card_keeps_text_as_text_and_gives_the_figures(release):
+    card = DatasetCard.load(release.path / "README.md")
+    assert card.data.pretty_name == 'a "name": <b>|{{ x }} ---'
+    assert "<b>" not in card.text
+    for figure in ("bag of words", "commonest agent", "consensus", "optimistic", "CC0-1.0", "wrong_number"):
+        assert figure in card.text
+    assert release.manifest.panel.consensus.value == 1
+
+
+def test_the_same_replies_give_the_same_rows_in_any_batches(release, tmp_path):
+    def by_id(release):
+        return {row["id"]: row | {"batch": 0} for row in contents(release.path)["failures"]}
+
+    assert by_id(scripted_release(tmp_path, batch_size=7, url="http://127.0.0.1:2/v1")) == by_id(release)
+
+
+def test_a_new_batch_reuses_the_files_of_the_old(tmp_path):
+    first, second = (scripted_release(tmp_path, tasks, batch_size=5) for tasks in (5, 10))
+    for name in first.manifest.shards["sums/00000"].files:
+        assert (first.path / name).samefile(second.path / name)
+    assert validate(first).lines == []
+
+
+def test_a_split_follows_the_text_alone():
+    assert split_of("What is  1 + 1?\n") == split_of("what is 1 + 1?")
+    assert 700 < sum(split_of(f"task {n}") == "train" for n in range(1000)) < 900
+
+
+def half_hopeless(body):
+    """Tasks with 2 or 3 loose plums always fail, so only the judges can label them."""
+    view, reply = body["messages"][-1]["content"], sums.script(body)
+    hopeless = "response_format" not in body and ("and 2 loose" in view or "and 3 loose" in view)
+    return reply.replace("add", "subtract") if hopeless else reply
+
+
+@pytest.mark.parametrize(
+    ("judges", "admitted"),
+    [
+        ({"min_precision": 0.99}, False),
+        ({"min_precision": 0.5}, True),
+        ({"min_precision": 1, "accept_unmeasured": True}, True),
+    ],
+)
+def test_consensus_labels_need_a_measured_precision(tmp_path, judges, admitted):
+    release = scripted_release(tmp_path, 25, half_hopeless, judges=judges, inject={"per_success": 0})
+    by_votes = [row for row in rows(release.path, "failures") if row["evidence"] == "consensus"]
+    assert (len(by_votes), release.manifest.counts["unresolved"]) == ((10, 0) if admitted else (0, 10))
+    assert all(row["decisive_agent"] == "planner" and row["p_value"] is None for row in by_votes)
+    assert validate(release).lines == []
+
+
+def test_a_build_that_confirms_nothing_still_has_a_valid_release(tmp_path):
+    release = scripted_release(tmp_path, 3, lambda body: "No idea.", replay={"repairs": []})
+    assert "failures" not in release.manifest.configs and not (release.path / "data" / "failures").exists()
+    assert "No label in this release" in (release.path / "README.md").read_text()
+    assert validate(release).lines == []
+
+
+def test_keys_and_home_folders_are_scrubbed(tmp_path, monkeypatch):
+    monkeypatch.setenv("PLUM_KEY", "plain-looking-secret")
+
+    def chatty(body):
+        reply = sums.script(body)
+        leak = f" See\n/home/kim/notes with plain-looking-secret or\nsk-{'a1' * 15}"
+        return reply + leak if reply.startswith("Multiply") else reply
+
+    release = scripted_release(
+        tmp_path, 6, chatty, model={"api_key_env": "PLUM_KEY"}, inject={"per_success": 0}
+    )
+    everything = json.dumps(contents(release.path))
+    assert "~/notes with [key] or" in everything
+    assert not any(secret in everything for secret in ("kim", "plain-looking", "sk-a1"))
+    assert validate(release).lines == []
+
+
+def test_a_url_is_not_a_home_folder():
+    assert (
+        Scrubber()("https://example.org/home/news and C:\\Users\\kim\\a")
+        == "https://example.org/home/news and ~\\a"
+    )
+
+
+def test_a_release_cannot_name_code_or_a_server_to_run(release):
+    def edited(change):
+        manifest = release.manifest.model_copy(deep=True)
+        change(manifest.recipe)
+        return Release(release.path, manifest)
+
+    with pytest.raises(InputError, match="--recipe"):
+        rerun_recipe(
+            edited(lambda r: r["domains"]["sums"]["grader"].update(name="os:system")), None, None, None
+        )
+    with pytest.raises(InputError, match="--url"):
+        rerun_recipe(
+            edited(lambda r: r["models"]["worker"].update(url="https://x.invalid/v1")), None, None, None
+        )

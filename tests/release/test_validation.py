@@ -1,0 +1,99 @@
+import shutil
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from misstep.errors import InputError
+from misstep.release.release import Release
+from misstep.release.schemas import split_of
+from misstep.release.shards import describe
+from misstep.release.tallies import rows_by_split
+from misstep.validators.release import validate
+from misstep.validators.suites import check_stage
+from support.releases import scripted_release
+
+TEST_TASK = next(text for n in range(99) if split_of(text := f"task {n}") == "test")
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    return scripted_release(tmp_path_factory.mktemp("valid"), 12)
+
+
+@pytest.fixture
+def release(original, tmp_path):
+    return Release.open(shutil.copytree(original.path, tmp_path / "copy"))
+
+
+def tamper(release, config, change):
+    """Changes rows and mends the hashes, as a bug in the pipeline would."""
+    name = next(name for name in release.manifest.files if name.startswith(f"data/{config}/train"))
+    table = pq.read_table(release.path / name)
+    rows = table.to_pylist()
+    change(rows)
+    pq.write_table(pa.Table.from_pylist(rows, table.schema), release.path / name)
+    release.manifest.files[name] = describe(release.path / name, len(rows))
+    release.manifest.configs = rows_by_split(release.manifest.files)
+    return "\n".join(validate(release).lines)
+
+
+@pytest.mark.parametrize(
+    ("config", "change", "said"),
+    [
+        ("failures", lambda rows: rows[0].update(decisive_step=9), "failures.steps fails"),
+        ("failures", lambda rows: rows[0].update(decisive_agent="nobody"), "by the agent that they name"),
+        ("failures", lambda rows: rows[0].update(failure_mode="novel"), "failures.failure_mode fails"),
+        ("failures", lambda rows: rows[0].update(fixed_successes=4), "do not match their confirming replays"),
+        ("failures", lambda rows: rows[0].update(p_value=1e-9), "do not meet alpha"),
+        ("failures", lambda rows: rows.pop(), "the manifest counts failures"),
+        ("failures", lambda rows: rows[0].update(reason="key sk-" + "x" * 30), "holds a key"),
+        ("successes", lambda rows: rows.append(rows[0] | {"id": "twin"}), "runs are duplicates"),
+        ("successes", lambda rows: rows[0].update(question=TEST_TASK), "not in the split of their text"),
+        ("successes", lambda rows: rows[0]["steps"].reverse(), "misnumbered"),
+        ("tapes", lambda rows: rows[0]["tape"][0].update(request="/Users/kim/x"), "holds a home folder"),
+        ("votes", lambda rows: rows[0].update(run_id="ghost"), "votes belong to no run"),
+    ],
+)
+def test_a_wrong_row_is_caught(release, config, change, said):
+    assert said in tamper(release, config, change)
+
+
+def test_a_changed_missing_or_extra_file_is_caught(release):
+    first, second, *_ = release.manifest.files
+    (release.path / first).write_bytes(b"torn")
+    (release.path / second).rename(release.path / "data" / "votes" / "train-extra.parquet")
+    said = "\n".join(validate(release).lines)
+    assert f"{first} has changed" in said and f"{second} is missing" in said and "not in the manifest" in said
+
+
+def test_what_is_no_release_or_a_newer_one_is_refused(release, tmp_path):
+    with pytest.raises(InputError, match="not a release"):
+        Release.open(tmp_path)
+    (release.path / "manifest.json").write_text('{"format_version": 99}')
+    with pytest.raises(InputError, match="Upgrade"):
+        Release.open(release.path)
+
+
+def test_a_stage_suite_catches_a_bad_table():
+    assert len(check_stage("tasks", {"tasks": pa.table({"id": ["a", "a"], "question": ["q", ""]})})) == 2
+
+
+def test_a_skew_warns_and_does_not_fail(tmp_path):
+    findings = validate(scripted_release(tmp_path, inject={"per_success": 0}))
+    assert findings.lines == []
+    assert any("first step" in warning for warning in findings.warnings)
+
+
+@pytest.mark.parametrize(
+    ("tail", "marker"), [(" INJECTED", "INJECTED"), ("\u200b", "u200b"), (" ", "trailing space")]
+)
+def test_a_leaky_fault_is_a_marker(tmp_path, tail, marker):
+    module = f"leaky_{len(marker)}"
+    (tmp_path / f"{module}.py").write_text(
+        "def tell(site):\n    if site.step.index == 0:\n"
+        f"        return site.step.content.replace('add', 'subtract') + {tail!r}"
+    )
+    release = scripted_release(tmp_path, inject={"faults": [f"{module}:tell", "wrong_number"]})
+    [problem] = validate(release).problems["leakage"]
+    assert marker in problem and "Mend tell" in problem

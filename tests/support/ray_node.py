@@ -1,0 +1,13 @@
+"""A Ray node on loopback: `ray start --block` with the arguments given, and no usage reporting."""
+
+import sys
+
+from misstep.runtime.cluster import import_ray, without_api_server
+
+if __name__ == "__main__":
+    import_ray(private=True)
+    from ray.scripts.scripts import cli
+
+    common = ["--block", "--node-ip-address=127.0.0.1", "--num-cpus=2", "--object-store-memory=100000000"]
+    with without_api_server():
+        cli(["start", *common, "--disable-usage-stats", *sys.argv[1:]])
