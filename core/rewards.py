@@ -32,7 +32,8 @@ class TracerReward:
         decisive_agent: Sequence[str],
         decisive_step: Sequence[int],
         **other_columns: object,
-    ) -> list[float]:
+    ) -> list[float | None]:
+        """Never None, which only TRL's signature allows."""
         return [self.of(*row) for row in zip(completions, decisive_agent, decisive_step, strict=True)]
 
     def of(self, completion: Completion, agent: str, step: int) -> float:

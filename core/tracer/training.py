@@ -74,7 +74,8 @@ def _length(label: Row, tokenizer: Any, config: TrainConfig) -> int:
 
 def _sft(model: Any, tokenizer: Any, labels: list[Row], config: TrainConfig, shared: Row) -> Any:
     from datasets import Dataset
-    from trl import SFTConfig, SFTTrainer
+    from trl.trainer.sft_config import SFTConfig
+    from trl.trainer.sft_trainer import SFTTrainer
 
     rows = [sft_row(label) | {"chat_template_kwargs": TEMPLATE_OPTIONS} for label in labels]
     settings = SFTConfig(**shared, **_phase_settings(config.sft, len(rows)), max_length=None)
@@ -83,7 +84,8 @@ def _sft(model: Any, tokenizer: Any, labels: list[Row], config: TrainConfig, sha
 
 def _grpo(model: Any, tokenizer: Any, labels: list[Row], config: TrainConfig, shared: Row) -> Any:
     from datasets import Dataset
-    from trl import GRPOConfig, GRPOTrainer
+    from trl.trainer.grpo_config import GRPOConfig
+    from trl.trainer.grpo_trainer import GRPOTrainer
 
     spec = config.grpo
     settings = GRPOConfig(
@@ -95,7 +97,7 @@ def _grpo(model: Any, tokenizer: Any, labels: list[Row], config: TrainConfig, sh
         chat_template_kwargs=TEMPLATE_OPTIONS,
     )
     # TRL drops an incomplete batch, which for a few labels is the only one.
-    copies = math.ceil(settings.generation_batch_size / (len(labels) * spec.generations))
+    copies = math.ceil(spec.batch_size * spec.accumulate / (len(labels) * spec.generations))
     data = Dataset.from_list([grpo_row(label) for label in labels] * copies)
     return GRPOTrainer(
         model, config.reward.make(), args=settings, train_dataset=data, processing_class=tokenizer
@@ -108,7 +110,7 @@ def _shared_settings(config: TrainConfig, device: str, scratch: str) -> Row:
         "seed": config.seed,
         "use_cpu": device == "cpu",
         "bf16": loading.has_bfloat16(device),
-        "activation_checkpointing": config.checkpointing,
+        "gradient_checkpointing": config.checkpointing,
         "report_to": "none",
         "save_strategy": "no",
         "logging_steps": 1,

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -23,6 +24,8 @@ def train(
     from misstep.tracer.config import load_config
 
     os.environ.setdefault("HF_DATASETS_DISABLE_PROGRESS_BARS", "1")
+    # These are addressed to TRL, and the user can do nothing about them.
+    warnings.filterwarnings("ignore", category=FutureWarning, module="transformers")
     record = training.train(
         Release.open(release), load_config(config), out, lambda line: print(line, file=sys.stderr)
     )
