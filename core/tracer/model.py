@@ -57,7 +57,8 @@ class Tracer:
             notes: dict[str, Any] = {"cut_characters": prompt.cut} if prompt.cut else {}
             reply = self._tokenizer.decode(tokens, skip_special_tokens=True)
             answer = read_answer(reply)
-            if answer is None or answer.step >= len(subject.steps):
+            agents = {step.agent for step in subject.steps}
+            if answer is None or answer.step >= len(subject.steps) or answer.agent not in agents:
                 answer = self._choose(subject, prompt.tokens)
                 notes |= {"forced": True, "reply": reply}
             yield Diagnosis(subject.id, answer.step, answer.agent, answer.reason, notes)
