@@ -5,13 +5,16 @@ BIN := .venv/bin
 UV := $(or $(shell command -v uv 2>/dev/null),.uv/bin/uv)
 INSTALL = $(UV) pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable .
 
+# Without cached bytecode, every command would spend seconds compiling its libraries again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: dataset test lint install install-test constraints
 
 dataset: install
 	$(BIN)/misstep build $(RECIPE) --out "$(OUT)"
 
 test: install-test
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: install-test
 	$(BIN)/ruff check .

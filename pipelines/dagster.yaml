@@ -1,6 +1,8 @@
 # The settings of the Dagster instance that Misstep keeps in DIR/dagster. A copy there is yours to edit.
 telemetry:
   enabled: false
+nux:
+  enabled: false
 
 # Runs that share a folder take turns at the models. A second run may load while the first one works.
 concurrency:

@@ -54,6 +54,7 @@ def _killed(tag: str) -> bool:
     try:
         process = psutil.Process(int(pid))
         # A process's start is worked out from the boot time, which clock adjustments move a little.
-        return process.status() == psutil.STATUS_ZOMBIE or abs(process.create_time() - int(started)) > 5
+        another = abs(float(process.create_time()) - int(started)) > 5
+        return another or bool(process.status() == psutil.STATUS_ZOMBIE)
     except psutil.NoSuchProcess:
         return True

@@ -19,9 +19,12 @@ with warnings.catch_warnings():
 PARTITIONED = [tasks, rollouts, injections, repairs, replays, votes, labels]
 ASSETS = [*PARTITIONED, release, hub_dataset]
 
+# The UI still shows every event; this keeps them out of the terminal.
+_QUIET = {"loggers": {"console": {"config": {"log_level": "WARNING"}}}}
+
 label_batch = dg.define_asset_job(
-    "label_batch", PARTITIONED, description="Takes one batch of one domain from its tasks to its labels."
+    "label_batch", PARTITIONED, _QUIET, "Takes one batch of one domain from its tasks to its labels."
 )
 cut_release = dg.define_asset_job(
-    "cut_release", [release, hub_dataset], description="Assembles, validates and publishes a release."
+    "cut_release", [release, hub_dataset], _QUIET, "Assembles, validates and publishes a release."
 )

@@ -5,7 +5,7 @@ to start: those come only from the user's own recipe or flags.
 """
 
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
@@ -17,13 +17,19 @@ from misstep.recipe.recipe import Recipe
 from misstep.references import search_in
 from misstep.release.release import Release
 
+S = TypeVar("S", Recipe, ModelSpec)
 # The tape holds these as they were sent, so another value would only make every replay diverge.
 _SAMPLING = {"temperature", "top_p", "max_tokens", "extra", "drop"}
 
 
 def rerun_recipe(release: Release, own: Path | None, url: str | None, key_variable: str | None) -> Recipe:
     stored = release.manifest.recipe
-    only_agents = {"judges": {"models": []}, "inject": {"faults": []}, "budget": {}, "ray": {}}
+    only_agents: dict[str, Any] = {
+        "judges": {"models": []},
+        "inject": {"faults": []},
+        "budget": {},
+        "ray": {},
+    }
     recipe = _validated(Recipe, stored | only_agents | {"replay": stored["replay"] | {"repairs": []}})
     users = load_recipe(own) if own else None
     trusted = {name for domain in (users.domains.values() if users else ()) for name in domain.own_code}
@@ -54,7 +60,7 @@ def rerun_recipe(release: Release, own: Path | None, url: str | None, key_variab
     return recipe.model_copy(update={"models": models} | ({"ray": users.ray} if users else {}))
 
 
-def _validated(section: Any, data: dict[str, Any]) -> Any:
+def _validated(section: type[S], data: dict[str, Any]) -> S:
     try:
         return section.model_validate(data)
     except ValidationError as error:

@@ -113,8 +113,10 @@ class Search:
         return belief
 
     async def _probe(self, step: int) -> None:
-        self._calls_left -= PROBES_AT_ONCE * sum(site >= step for site in self._sites)
-        for probe in await self._replayer.probe("search", [step] * PROBES_AT_ONCE):
+        """A search that has gone on for long probes more at once, so that a build does not wait for it."""
+        count = max(PROBES_AT_ONCE, len(self._probes) // 6)
+        self._calls_left -= count * sum(site >= step for site in self._sites)
+        for probe in await self._replayer.probe("search", [step] * count):
             self._probes.append(probe)
             won = probe.outcome == "success"
             self._note(step, won, not won)

@@ -3,15 +3,19 @@
 import logging
 import os
 import socket
+import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 from urllib.parse import urlsplit
+
+import psutil
 
 from misstep.errors import InputError
 from misstep.telemetry import turn_off_telemetry
 
 _OBJECT_STORE_BYTES = 256 * 2**20
+_QUIET = {"logging_level": logging.CRITICAL, "log_to_driver": False}
 
 
 def import_ray(private: bool) -> Any:
@@ -46,21 +50,43 @@ def without_api_server() -> Iterator[None]:
         services.start_api_server = start
 
 
-def connect(address: str | None, modules: list[str]) -> Any:
-    """Call from a thread that outlives the work: a private Ray's processes die with it, even on kill -9."""
+@contextmanager
+def connected(address: str | None, modules: list[str]) -> Iterator[Any]:
+    """Enter in a thread that outlives the work: a private Ray's processes die with it, even on kill -9."""
     ray = import_ray(private=address is None)
-    quiet = {"logging_level": logging.CRITICAL, "log_to_driver": False}
-    if address is None:
-        with without_api_server():
-            ray.init("local", include_dashboard=False, object_store_memory=_OBJECT_STORE_BYTES, **quiet)
-        return ray
+    with ExitStack() as held:
+        held.callback(ray.shutdown)
+        if address:
+            _join(ray, address, modules)
+        else:
+            with without_api_server():
+                ray.init("local", include_dashboard=False, object_store_memory=_OBJECT_STORE_BYTES, **_QUIET)
+            held.enter_context(_agents_tied_to_us())
+        yield ray
+
+
+@contextmanager
+def _agents_tied_to_us() -> Iterator[None]:
+    """The raylet's own children would outlive a killed build by a minute, trying to report its death."""
+    raylets = [child for child in psutil.Process().children() if child.name() == "raylet"]
+    pids = [str(agent.pid) for raylet in raylets for agent in raylet.children()]
+    command = ["sh", "-c", 'read _; kill -9 "$@"', "sh", *pids]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
+    ) as watcher:
+        try:
+            yield
+        finally:
+            watcher.kill()
+
+
+def _join(ray: Any, address: str, modules: list[str]) -> None:
     try:
         if address != "auto":
             parts = urlsplit(address if "://" in address else f"//{address}")
             # Ray itself would keep trying for minutes.
             socket.create_connection((parts.hostname, parts.port or 6379), timeout=10).close()
-        ray.init(address, runtime_env={"py_modules": modules} if modules else None, **quiet)
+        ray.init(address, runtime_env={"py_modules": modules} if modules else None, **_QUIET)
     except (OSError, ValueError, RuntimeError) as error:
         cause = (str(error).splitlines() or [type(error).__name__])[0]
         raise InputError(f"ray.address: cannot join {address} ({cause}). Check `ray status`.") from None
-    return ray

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Coroutine
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,7 +14,7 @@ from misstep.models.caller import Allowance
 from misstep.models.journal import Journal
 from misstep.models.slots import Slots
 from misstep.recipe.recipe import Recipe
-from misstep.runtime.cluster import connect
+from misstep.runtime.cluster import connected
 from misstep.runtime.engines import Engines
 from misstep.runtime.lane import Lane
 from misstep.runtime.progress import Progress
@@ -33,7 +33,7 @@ class Pool:
         self._limits = {name: recipe.models[name].concurrency for name in recipe.used_models}
         self._room = Slots(JOBS_PER_SLOT * sum(self._limits.values()))
         self._lanes: list[Lane] = []
-        self._ray: Any = None
+        self._held = ExitStack()
         self._loop = asyncio.new_event_loop()
         self._needed, self._up, self._closing = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._failure: Future[None] = Future()
@@ -95,15 +95,14 @@ class Pool:
             task.cancel()
         await asyncio.wait([serving])
         await self._engines.stop()
-        if self._ray:
-            self._ray.shutdown()
+        self._held.close()
 
     async def _serve(self) -> None:
         await self._needed.wait()
         try:
-            journal = Journal(self._journal_path)
+            journal = self._held.enter_context(closing(Journal(self._journal_path)))
             address = self._recipe.ray.address
-            self._ray = ray = connect(address, user_modules(self._folder) if address else [])
+            ray = self._held.enter_context(connected(address, user_modules(self._folder) if address else []))
             options = {"num_cpus": 0, "scheduling_strategy": "SPREAD"}
             size = self._size(ray)
             self._lanes = [Lane(ray, options, journal, self._progress.note) for _ in range(size)]

@@ -61,7 +61,7 @@ def test_a_new_domain_is_backfilled_with_no_call_for_the_old(deployment):
 def test_the_ui_shows_the_graph_partitions_checks_and_metadata(deployment):
     url = deployment[3]
     wanted = {
-        "/asset-groups/": [
+        "/assets/release?view=lineage&lineageScope=upstream&lineageDepth=9": [
             "tasks",
             "rollouts",
             "injections",
@@ -80,12 +80,12 @@ def test_the_ui_shows_the_graph_partitions_checks_and_metadata(deployment):
         page.route(lambda address: not address.startswith(url), lambda route: route.abort())
         for path, texts in wanted.items():
             page.goto(url + path)
-            for text in texts:
-                page.get_by_text(text, exact=True).first.wait_for(timeout=60_000)
-            assert all(text in page.inner_text("body") for text in texts)
-            if pictures := os.environ.get("MISSTEP_SCREENSHOTS"):
-                time.sleep(3)
-                page.screenshot(path=f"{pictures}/{path.strip('/').rpartition('=')[2]}.png")
+            deadline = time.monotonic() + 90
+            while (
+                missing := set(texts) - set(page.inner_text("body").split())
+            ) and time.monotonic() < deadline:
+                page.wait_for_timeout(300)
+            assert not missing, path
 
 
 def tick(folder):
@@ -97,7 +97,7 @@ def tick(folder):
         asked = defs.resolve_schedule_def("next_batch").evaluate_tick(context).run_requests
         sensed = {
             name: defs.resolve_sensor_def(name)
-            .evaluate_tick(dg.build_sensor_context(instance, definitions=defs))
+            .evaluate_tick(dg.build_sensor_context(instance_ref=instance.get_ref(), definitions=defs))
             .run_requests
             for name in ("backfill_new_domains", "release_when_built")
         }
