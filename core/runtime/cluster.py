@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import socket
 import subprocess
 from collections.abc import Iterator
@@ -28,6 +29,8 @@ def import_ray(private: bool) -> Any:
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
         # Ray runs workers at a low priority, at which any other process would starve the local engine.
         os.environ.setdefault("RAY_worker_niceness", "0")
+        # Left to itself, Ray would write a token into the home folder, and announce it.
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     import ray
 
     return ray

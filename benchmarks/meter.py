@@ -1,0 +1,55 @@
+"""Runs a command against the simulated server, and measures all of its processes, Ray's among them."""
+
+import subprocess
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+from simulated_server import facts_of
+
+TICK = 0.1
+
+
+@dataclass
+class Measured:
+    server: dict[str, Any]
+    to_first: float
+    seconds: float
+    cpu: float
+    megabytes: float
+
+    def __str__(self) -> str:
+        calls, span = self.server["calls"], self.server["span"]
+        busy = f", server {self.server['busy']:.1%} busy" if self.server["busy"] else ""
+        return (
+            f"{calls:,} calls at {calls / span:.1f}/s{busy}; first request after {self.to_first:.1f} s;"
+            f" {self.seconds:.0f} s in all, {self.cpu:.1f} s of CPU, {self.megabytes:,.0f} MB"
+        )
+
+
+def measure(command: list[str], url: str, folder: Path) -> Measured:
+    """CPU is read at every tick. Finding the processes and their memory costs more, so it is done less."""
+    facts_of(url)
+    began, cpu, memory, ticks = time.time(), {}, 0, 0
+    with (
+        (log := folder / "log").open("w") as output,
+        psutil.Popen(command, cwd=folder, stdout=output, stderr=subprocess.STDOUT) as process,
+    ):
+        members = [process]
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                if ticks % 10 == 0:
+                    members = [process, *process.children(recursive=True)]
+                if ticks % 30 == 10:
+                    memory = max(memory, sum(member.memory_full_info().pss for member in members))
+            for member in members:
+                with suppress(psutil.Error):
+                    cpu[member.pid] = sum(member.cpu_times()[:2])
+            ticks += 1
+            time.sleep(TICK)
+    assert process.returncode == 0, log.read_text()[-3000:]
+    server = facts_of(url)
+    return Measured(server, server["first"] - began, time.time() - began, sum(cpu.values()), memory / 2**20)

@@ -1,0 +1,93 @@
+"""A server of 128 slots whose latency is log-normal with a mean of 0.5 s. It reports how busy it was.
+
+It plays a judge, and a chain of agents that pass on a right or a wrong answer. A reply depends on the
+request's seed. The nth request always has the same latency, so every client gets the same work.
+"""
+
+import asyncio
+import math
+import random
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import orjson
+from aiohttp import web
+
+SLOTS, SIGMA, SLIP = 128, 0.8, 0.3
+
+
+def reply_to(body: dict[str, Any], rng: random.Random) -> str:
+    if "response_format" in body:
+        return '{"reason": "The first step looks wrong.", "step": 0, "mode": "wrong_value"}'
+    question, *steps = body["messages"][-1]["content"].split("\n")
+    hard = f"hard at {len(steps)}." in question
+    bad = (bool(steps) and "Answer: 42" not in steps[-1]) or (hard and rng.random() < SLIP)
+    return f"I read note {rng.randrange(1000)} and carry the work on as planned. Answer: {7 if bad else 42}"
+
+
+class Server:
+    def __init__(self, mean: float) -> None:
+        self.mean, self.slots = mean, asyncio.Semaphore(SLOTS)
+        self.reset()
+
+    def reset(self) -> None:
+        self.latencies = random.Random(0)
+        self.calls, self.busy, self.first, self.last = 0, 0.0, math.inf, 0.0
+
+    async def chat(self, request: web.Request) -> web.Response:
+        body = orjson.loads(await request.read())
+        if not body["messages"]:
+            return web.json_response({"error": {"message": "no messages"}}, status=400)
+        self.first = min(self.first, time.time())
+        if self.mean:
+            async with self.slots:
+                latency = self.latencies.lognormvariate(math.log(self.mean) - SIGMA**2 / 2, SIGMA)
+                self.busy += latency
+                await asyncio.sleep(latency)
+        self.calls, self.last = self.calls + 1, time.time()
+        message = {"role": "assistant", "content": reply_to(body, random.Random(body.get("seed")))}
+        choice = {"index": 0, "message": message, "finish_reason": "stop"}
+        usage = {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120}
+        reply = {"id": "r", "object": "chat.completion", "model": "sim", "choices": [choice], "usage": usage}
+        return web.Response(body=orjson.dumps(reply), content_type="application/json")
+
+    async def facts(self, request: web.Request) -> web.Response:
+        """Counting starts afresh after each reading."""
+        span = max(self.last - self.first, 1e-9)
+        facts = {"calls": self.calls, "first": self.first, "span": span, "busy": self.busy / span / SLOTS}
+        self.reset()
+        return web.Response(body=orjson.dumps(facts))
+
+    async def models(self, request: web.Request) -> web.Response:
+        return web.json_response({"data": [{"id": "sim"}]})
+
+
+@contextmanager
+def simulated_server(mean: float = 0.5) -> Iterator[str]:
+    """Runs it in a process of its own, and yields its URL."""
+    with socket.create_server(("127.0.0.1", 0), backlog=2048) as listener:
+        command = [sys.executable, __file__, str(listener.fileno()), str(mean)]
+        with subprocess.Popen(command, pass_fds=[listener.fileno()]) as process:
+            try:
+                yield f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
+            finally:
+                process.kill()
+
+
+def facts_of(url: str) -> dict[str, Any]:
+    with urllib.request.urlopen(f"{url}/facts") as response:
+        return dict(orjson.loads(response.read()))
+
+
+if __name__ == "__main__":
+    server, app = Server(float(sys.argv[2])), web.Application()
+    app.router.add_post("/v1/chat/completions", server.chat)
+    app.router.add_get("/v1/models", server.models)
+    app.router.add_get("/v1/facts", server.facts)
+    web.run_app(app, sock=socket.socket(fileno=int(sys.argv[1])), backlog=2048, print=None, access_log=None)
