@@ -17,6 +17,11 @@ class Slots:
         self._waiting: list[tuple[int, int, asyncio.Future[None]]] = []
         self._arrivals = count()
 
+    @property
+    def backlog(self) -> bool:
+        """Whether the waiters would fill every slot again."""
+        return len(self._waiting) >= self.size
+
     async def acquire(self, priority: int) -> None:
         if self._free:
             self._free -= 1

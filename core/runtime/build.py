@@ -159,3 +159,4 @@ class Build:
             tasks, stages, {name: self.store.bundle(partition, name) for name in needed}, self._started_tasks
         )
         self._started_tasks += len(tasks)
+        self._pool.wait_for_ray(flow.results.values())

@@ -23,16 +23,16 @@ class Flow:
         self.results: dict[str, Future[Bundle]] = {}
 
     def start(
-        self, tasks: Sequence[Task], stages: Collection[str], landed: Mapping[str, Bundle], priority: int
+        self, tasks: Sequence[Task], stages: Collection[str], landed: Mapping[str, Bundle], first: int
     ) -> None:
-        """Work out `stages`. Whatever else they need is in `landed`."""
+        """Work out `stages`. Whatever else they need is in `landed`, and `first` tasks came before these."""
         parts = {name: bundle.by_task() for name, bundle in landed.items()}
         known = [{name: part.get(task.id, Bundle()) for name, part in parts.items()} for task in tasks]
         work: list[dict[str, asyncio.Task[Bundle]]] = [{} for _ in tasks]
 
         async def whole(stage: Stage) -> Bundle:
             for index, task in enumerate(tasks):
-                one = self._one(stage, task, known[index], work[index], priority + index)
+                one = self._one(stage, task, known[index], work[index], self._priority(stage, first + index))
                 work[index][stage.name] = asyncio.create_task(one)
             return Bundle.joined(await asyncio.gather(*(each[stage.name] for each in work)))
 
@@ -40,6 +40,15 @@ class Flow:
         self.results = {
             name: self._pool.spawn(whole(stage)) for name, stage in STAGES.items() if name in stages
         }
+
+    def _priority(self, stage: Stage, position: int) -> int:
+        """Tasks go in order, but the last ones start their long searches early, so that none ends alone.
+
+        Under a budget the end may never come, and whole labels count for more than a full server.
+        """
+        if self._recipe.budget.tokens or self._recipe.budget.money:
+            return position
+        return min(position, self._progress.total - int(stage.lead * self._pool.slots))
 
     async def _one(
         self,

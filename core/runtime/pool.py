@@ -4,7 +4,7 @@ import asyncio
 import math
 import threading
 import time
-from collections.abc import Coroutine
+from collections.abc import Collection, Coroutine
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
@@ -31,11 +31,13 @@ class Pool:
         self._recipe, self._folder, self._journal_path, self._progress = recipe, folder, journal, progress
         self._engines = Engines(recipe, folder, progress.say)
         self._limits = {name: recipe.models[name].concurrency for name in recipe.used_models}
-        self._room = Slots(JOBS_PER_SLOT * sum(self._limits.values()))
+        self.slots = sum(self._limits.values())
+        self._room = Slots(JOBS_PER_SLOT * self.slots)
         self._lanes: list[Lane] = []
         self._held = ExitStack()
         self._loop = asyncio.new_event_loop()
         self._needed, self._up, self._closing = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._connected = threading.Event()
         self._failure: Future[None] = Future()
         self._thread = threading.Thread(target=self._live, name="misstep-pool", daemon=True)
 
@@ -46,6 +48,15 @@ class Pool:
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    def wait_for_ray(self, work: Collection[Future[Any]]) -> None:
+        """Returns when Ray is up, or when this work has ended without it.
+
+        Ray imports libraries that Dagster and Great Expectations import too. If two threads do that at once,
+        one can be handed a half-made module.
+        """
+        while not (self._connected.wait(0.05) or self._failure.done() or all(each.done() for each in work)):
+            pass
 
     def wait(self, future: Future[T]) -> T:
         """The result, unless the pool fails first. Wakes often, so that Ctrl-C gets through."""
@@ -106,6 +117,8 @@ class Pool:
             options = {"num_cpus": 0, "scheduling_strategy": "SPREAD"}
             size = self._size(ray)
             self._lanes = [Lane(ray, options, journal, self._progress.note) for _ in range(size)]
+            ray.put(None)  # The first object that Ray serialises makes it import more.
+            self._connected.set()
             await self._engines.start(ray)
             self._up.set()
             self._progress.began = time.monotonic()

@@ -20,11 +20,14 @@ from misstep.models.slots import Slots
 from misstep.recipe.recipe import Recipe
 from misstep.records import Task
 from misstep.references import search_in
+from misstep.runtime.garbage import collect_less_often
 from misstep.runtime.hosts import Replicas
 
 # A finished call reaches the journal within this long, and results wait this long for company.
 REPORT_EVERY = 0.25
 GATHER_FOR = 0.01
+# Each message through Ray costs as much CPU as several model calls, and a full server loses nothing by a wait.
+GATHER_WITH_BACKLOG = 0.15
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +69,7 @@ class Report:
 
 class Worker:
     def __init__(self) -> None:
+        collect_less_often()
         self._results: list[tuple[int, Any]] = []
         self._running: set[asyncio.Task[None]] = set()
         self._news = asyncio.Event()
@@ -91,7 +95,8 @@ class Worker:
     async def report(self) -> Report:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._news.wait(), REPORT_EVERY)
-            await asyncio.sleep(GATHER_FOR)
+            backlog = all(model.slots.backlog for model in self._models.by_name.values())
+            await asyncio.sleep(GATHER_WITH_BACKLOG if backlog else GATHER_FOR)
         self._news.clear()
         results, self._results = self._results, []
         return Report(results, self._models.turn_page())

@@ -67,6 +67,8 @@ class Stage:
     """False where there is nothing to do for a task, which then never travels to a worker."""
     counts: Callable[[Bundle], dict[str, int]]
     journal_scope: str | None = None
+    lead: float = 0.0
+    """How early the stage starts on a build's last tasks, in tasks for each of the models' slots."""
 
 
 def distinct(runs: Iterable[Run], outcome: str) -> list[Run]:

@@ -53,5 +53,5 @@ def counts(bundle: Bundle) -> dict[str, int]:
 
 
 INJECTIONS = Stage(
-    "injections", 1, ("rollouts",), ("runs", "attempts", "cases"), settings, work, parents, counts
+    "injections", 1, ("rollouts",), ("runs", "attempts", "cases"), settings, work, parents, counts, lead=0.25
 )

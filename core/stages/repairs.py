@@ -43,4 +43,4 @@ def counts(bundle: Bundle) -> dict[str, int]:
     }
 
 
-REPAIRS = Stage("repairs", 1, ("rollouts",), ("cases", "replays"), settings, work, failures, counts)
+REPAIRS = Stage("repairs", 1, ("rollouts",), ("cases", "replays"), settings, work, failures, counts, lead=1.0)

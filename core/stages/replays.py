@@ -53,4 +53,5 @@ REPLAYS = Stage(
     candidates,
     counts,
     journal_scope="repairs",
+    lead=0.5,
 )

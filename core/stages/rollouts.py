@@ -37,4 +37,4 @@ def counts(bundle: Bundle) -> dict[str, int]:
     }
 
 
-ROLLOUTS = Stage("rollouts", 1, (), ("runs",), settings, work, lambda recipe, inputs: True, counts)
+ROLLOUTS = Stage("rollouts", 1, (), ("runs",), settings, work, lambda recipe, inputs: True, counts, lead=1.25)

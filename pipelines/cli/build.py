@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 from misstep.pipelines.cli.options import DEFAULT_OUT, OutOption, RecipeArgument
+from misstep.runtime.garbage import collect_less_often
 
 
 def build(recipe: RecipeArgument = None, out: OutOption = DEFAULT_OUT) -> None:
@@ -13,6 +14,7 @@ def build(recipe: RecipeArgument = None, out: OutOption = DEFAULT_OUT) -> None:
 
 def run_build(recipe: Path | None, out: Path, backfill: list[str] | None = None) -> None:
     """`backfill` names the only domains to build; an empty list means the new ones."""
+    collect_less_often()
     try:
         from misstep.pipelines.cli.display import Display
         from misstep.pipelines.cli.summary import print_summary
