@@ -38,10 +38,12 @@ async def settle_natural(replayer: Replayer, siblings: Sequence[Run]) -> Case:
             verdict = await confirm(replayer, repair.step, repair.action, share)
             if not verdict.confirmed:
                 search.refute(repair, verdict.tally)
-            elif (later := await recovery_after(replayer, repair.step, verdict.tally)) is not None:
-                search.recovered_by(later)
-            else:
+                continue
+            later = await search.survived_until(repair.step, verdict.tally)
+            later = later or await recovery_after(replayer, repair.step, verdict.tally)
+            if later is None:
                 return _with_verdict(_with_repair(case, repair), verdict)
+            search.recovered_by(later)
     except (GiveUp, Inconclusive) as end:
         return _given_up(case, end, search)
     return replace(case, unresolved="not_confirmed", detail=f"None of {len(SHARES)} candidates held.")

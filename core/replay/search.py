@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 
 from misstep.records import Replay, Run, Tally, Unresolved
-from misstep.replay.belief import COLLAPSE, SETBACK, Belief, Shape
+from misstep.replay.belief import COLLAPSE, SETBACK, SMALLEST_DROP, Belief, Shape
 from misstep.replay.repairs import Repair, Repairs
 from misstep.replay.replayer import Replayer
 from misstep.replay.siblings import partings
+from misstep.replay.statistics import hope
 
 PROBES_AT_ONCE = 2
 LIKELY = 0.8
@@ -17,6 +18,7 @@ DOUBT_ABOUT_EARLIER = 0.01
 NO_CHANCE = 0.9
 HINT_WEIGHT = 4.0
 NO_SETBACK = 0.9
+SURE_OF_DROP = 0.9
 # How much less likely a setback is for each step further before the collapse.
 NEARNESS = 0.7
 SCAN_ALL_UP_TO = 8
@@ -81,6 +83,22 @@ class Search:
         """A trial's faulty arm is also a set of probes of the next step."""
         self.repairs.refuted.add((repair.step, repair.action.content))
         self._note_after(repair.step, tally.faulty_successes, tally.faulty_runs - tally.faulty_successes)
+
+    async def survived_until(self, step: int, tally: Tally) -> int | None:
+        """The next step, if the run still had most of its chance there.
+
+        A repair can beat a light slip by far, and so be confirmed, where the slip itself cost the run little.
+        """
+        after = next((site for site in self._sites if site > step), None)
+        if after is None or tally.faulty_successes < SMALLEST_DROP * tally.faulty_runs:
+            return None
+        self._note(after, tally.faulty_successes, tally.faulty_runs - tally.faulty_successes)
+        while True:
+            wins, runs = self._wins, self._wins + self._losses
+            dropped = hope(Tally(wins[after], runs[after], wins[step], runs[step]), SMALLEST_DROP)
+            if max(dropped, 1 - dropped) >= SURE_OF_DROP or self._calls_left <= 0:
+                return None if dropped >= 0.5 else after
+            await self._probe(min(step, after, key=runs.__getitem__))
 
     def recovered_by(self, step: int) -> None:
         """The run had a good chance again before `step`, so the culprit is not earlier."""

@@ -7,9 +7,10 @@ import random
 import pytest
 
 from misstep.errors import RunError
-from misstep.records import Action, Case, Task
+from misstep.records import Action, Case, Tally, Task
 from misstep.replay.cases import propose, settle_injected, settle_natural
 from misstep.replay.replayer import Replayer
+from misstep.replay.search import Search
 from misstep.tape.prefix import Fork
 from support.bench import chain_of, make_bench, requests_of, speaker
 
@@ -65,6 +66,13 @@ def test_a_slip_that_the_run_recovered_from_is_not_blamed():
     bench = world(10, {1: 0.3, 7: 0.3}, mends={4: 0.3})
     case, *_ = settle(bench, staged(bench, ["ok", *["bad"] * 3, *["ok"] * 3, *["bad"] * 3]))
     assert (case.confirmed, case.step) == (True, 7)
+
+
+@pytest.mark.parametrize(("slip", "goes_on_from"), [(0.8, 1), (0.02, None)])
+def test_a_confirmed_slip_is_blamed_only_if_the_chance_fell_with_it(slip, goes_on_from):
+    bench = world(3, {0: slip}, mends={1: 0.5})
+    search = Search(Replayer(bench, staged(bench, ["bad"] * 3)), [])
+    assert asyncio.run(search.survived_until(0, Tally(12, 24, 24, 24))) == goes_on_from
 
 
 def test_of_two_independent_faults_the_first_is_decisive():
