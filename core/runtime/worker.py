@@ -26,7 +26,7 @@ from misstep.runtime.hosts import Replicas
 # A finished call reaches the journal within this long, and results wait this long for company.
 REPORT_EVERY = 0.25
 GATHER_FOR = 0.01
-# Each message through Ray costs as much CPU as several model calls, and a full server loses nothing by a wait.
+# A message through Ray costs as much CPU as several model calls, and a full server loses nothing by a wait.
 GATHER_WITH_BACKLOG = 0.15
 
 
