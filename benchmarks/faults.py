@@ -23,7 +23,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from support import sums
 from support.cli import contents, misstep, write_recipe
-from support.processes import running, started, wait_for
+from support.processes import started
 from support.server import ScriptedServer, error
 
 TASKS, KILLS_PER_TRIAL, FAILING = 24, 5, 0.1
@@ -53,11 +53,8 @@ def kill_at(command: tuple[object, ...], seconds: float, log: Path) -> float | N
             assert build.wait(seconds) == 0, log.read_text()
             return None
         except subprocess.TimeoutExpired:
-            members = build.family()
             build.kill()
-            killed = time.monotonic()
-            wait_for(lambda: not running(members), 30)
-            return killed
+            return time.monotonic()
 
 
 def main() -> None:

@@ -57,14 +57,14 @@ def without_api_server() -> Iterator[None]:
 def connected(address: str | None, modules: list[str]) -> Iterator[Any]:
     """Enter in a thread that outlives the work: a private Ray's processes die with it, even on kill -9."""
     ray = import_ray(private=address is None)
-    with ExitStack() as held:
-        held.callback(ray.shutdown)
+    with ExitStack() as outer, ExitStack() as inner:
+        inner.callback(ray.shutdown)
         if address:
             _join(ray, address, modules)
         else:
             with without_api_server():
                 ray.init("local", include_dashboard=False, object_store_memory=_OBJECT_STORE_BYTES, **_QUIET)
-            held.enter_context(_agents_tied_to_us())
+            outer.enter_context(_agents_tied_to_us())
         yield ray
 
 
