@@ -18,13 +18,26 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_COMMANDS = (
-    *("init", "plan", "build", "backfill", "ui"),
-    *("validate", "verify", "report", "query", "publish"),
-    *("import_", "export", "score", "train", "diagnose"),
-)
-for _name in _COMMANDS:
-    app.command(_name.rstrip("_"))(getattr(import_module(f"{__name__}.{_name}"), _name))
+_COMMANDS = {
+    "init": "Write a small project that runs.",
+    "plan": "Check a recipe and estimate its build.",
+    "build": "Build a dataset, or carry on with one.",
+    "backfill": "Build only the new or named domains.",
+    "ui": "Start the Dagster UI and daemon.",
+    "validate": "Run a build's checks on a release.",
+    "verify": "Replay a release's labels with new seeds.",
+    "report": "Write an HTML page about a release.",
+    "query": "Run SQL over a release.",
+    "publish": "Put a release on the Hugging Face Hub.",
+    "import_": "Read other systems' traces into a release.",
+    "export": "Write failures as Who&When or ATIF files.",
+    "score": "Score predictions against a release.",
+    "train": "Train a tracer on a release.",
+    "diagnose": "Name the agent, step and reason of failed runs.",
+}
+for _name, _summary in _COMMANDS.items():
+    _command = getattr(import_module(f"{__name__}.{_name}"), _name)
+    app.command(_name.rstrip("_"), short_help=_summary)(_command)
 
 
 def main() -> None:

@@ -12,7 +12,8 @@ def backfill(
     recipe: RecipeArgument = None,
     out: OutOption = DEFAULT_OUT,
     domain: Annotated[
-        list[str] | None, typer.Option(help="Repeat for several. By default, those with no labels yet.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Repeat for several. By default, those with no labels yet."),
     ] = None,
 ) -> None:
     """Build only some of a recipe's domains, and cut a release that holds them beside the others."""

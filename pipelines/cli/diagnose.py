@@ -28,15 +28,15 @@ def diagnose(
         str | None, typer.Option(metavar="DIR|MODEL", help="A trained tracer, or any chat model.")
     ] = None,
     recipe: Annotated[
-        Path | None, typer.Option(help="Supplies the judges, and the agents for --retry.")
+        Path | None, typer.Option(metavar="FILE", help="Supplies the judges, and the agents for --retry.")
     ] = None,
     split: Annotated[
         str, typer.Option(metavar="S", help="Of a release: train, validation, test or all.")
     ] = "test",
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="By default, standard output.")] = None,
-    max_tokens: Annotated[int | None, typer.Option(min=1, help="The tracer's window.")] = None,
+    max_tokens: Annotated[int | None, typer.Option(metavar="N", min=1, help="The tracer's window.")] = None,
     retry: Annotated[bool, typer.Option("--retry", help="Measure the gain from the diagnosis.")] = False,
-    runs: Annotated[int, typer.Option(min=1, help="Retries of each failure, in each arm.")] = 5,
+    runs: Annotated[int, typer.Option(metavar="N", min=1, help="Retries of each failure, in each arm.")] = 5,
     as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON. Needs --out.")] = False,
 ) -> None:
     """Name the agent, step and reason of each failed run, as JSON Lines that `misstep score` reads."""

@@ -15,8 +15,10 @@ from misstep.pipelines.cli.options import OutOption
 def import_(
     paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Trace files, or folders of them.")],
     out: OutOption,
-    domain: Annotated[str, typer.Option(help="The domain to file them under.")] = "imported",
-    recipe: Annotated[Path | None, typer.Option(help="Its judges read the unlabelled failures.")] = None,
+    domain: Annotated[str, typer.Option(metavar="NAME", help="The domain to file them under.")] = "imported",
+    recipe: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Its judges read the unlabelled failures.")
+    ] = None,
     assume_failed: Annotated[
         bool, typer.Option("--assume-failed", help="Count ungraded runs as failed.")
     ] = False,

@@ -15,8 +15,10 @@ _STARTER = Path(__file__).parents[1] / "starter"
 
 def init(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to write the project.")] = Path(),
-    url: Annotated[str | None, typer.Option(help="An OpenAI-compatible server, instead of the CPU.")] = None,
-    model: Annotated[str | None, typer.Option(help="The model's name.")] = None,
+    url: Annotated[
+        str | None, typer.Option(metavar="URL", help="An OpenAI-compatible server, instead of the CPU.")
+    ] = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="The model's name.")] = None,
 ) -> None:
     """Write a small, commented project that runs: a recipe, tasks, and a module for your own code."""
     from jinja2 import Environment, FileSystemLoader

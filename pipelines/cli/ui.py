@@ -18,8 +18,10 @@ def ui(
         typer.Argument(metavar="[RECIPE]", help="By default, the one that DIR was last built from."),
     ] = None,
     out: OutOption = DEFAULT_OUT,
-    port: Annotated[int, typer.Option(min=1, max=65535)] = 3000,
-    host: Annotated[str, typer.Option(help="The UI has no login: keep it on loopback.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(metavar="N", min=1, max=65535)] = 3000,
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="The UI has no login: keep it on loopback.")
+    ] = "127.0.0.1",
 ) -> None:
     """Start the Dagster UI and daemon on a build's instance. Schedules and sensors run while it does."""
     from misstep.pipelines.instance import dagster_home

@@ -17,12 +17,22 @@ _LISTED = 20
 def verify(
     release: ReleaseArgument,
     sample: Annotated[int | None, typer.Option(metavar="N", min=1, help="Verify only N labels.")] = None,
-    recipe: Annotated[Path | None, typer.Option(help="Supplies your own code, and where models run.")] = None,
-    url: Annotated[str | None, typer.Option(help="A server that has the release's models.")] = None,
-    api_key_env: Annotated[str | None, typer.Option(help="The variable that holds its key.")] = None,
-    runs: Annotated[int, typer.Option(min=1, help="Replays in each arm.")] = 20,
-    seed: Annotated[int | None, typer.Option(min=0, max=2**31, help="By default a new one.")] = None,
-    min_share: Annotated[float, typer.Option(min=0, max=1, help="Exit with 1 if fewer hold.")] = 0.9,
+    recipe: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Supplies your own code, and where models run.")
+    ] = None,
+    url: Annotated[
+        str | None, typer.Option(metavar="URL", help="A server that has the release's models.")
+    ] = None,
+    api_key_env: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The variable that holds its key.")
+    ] = None,
+    runs: Annotated[int, typer.Option(metavar="N", min=1, help="Replays in each arm.")] = 20,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", min=0, max=2**31, help="By default a new one.")
+    ] = None,
+    min_share: Annotated[
+        float, typer.Option(metavar="SHARE", min=0, max=1, help="Exit with 1 if fewer hold.")
+    ] = 0.9,
     as_json: JsonOption = False,
 ) -> None:
     """Run both arms of a release's labels again with new seeds, and count those that hold."""
