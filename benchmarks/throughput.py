@@ -56,7 +56,9 @@ def afresh(client: Callable[[str, Path, int], Measured], count: int) -> Measured
 
 def compare_rollouts(episodes: int, peers: list[str]) -> None:
     clients = {name: peer(name) for name in peers}
-    for name, client in (clients | {"misstep": partial(build, steps=4, rollouts=1, **ROLLOUTS_ONLY)}).items():
+    clients["misstep"] = own = partial(build, steps=4, rollouts=1, **ROLLOUTS_ONLY)
+    clients["misstep, in one batch"] = partial(own, batch_size=episodes)
+    for name, client in clients.items():
         afresh(client, 1)  # The first run of all compiles bytecode.
         few, many = afresh(client, FEW), afresh(client, episodes)
         further = (many.cpu - few.cpu) / (many.server["calls"] - few.server["calls"]) * 1000

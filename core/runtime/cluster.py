@@ -6,7 +6,7 @@ import secrets
 import socket
 import subprocess
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -36,8 +36,7 @@ def import_ray(private: bool) -> Any:
     return ray
 
 
-@contextmanager
-def without_api_server() -> Iterator[None]:
+def without_api_server() -> AbstractContextManager[None]:
     """Keep a head node from starting its API server.
 
     With the dashboard off, that process only gathers usage statistics, and asks cloud metadata addresses
@@ -45,12 +44,26 @@ def without_api_server() -> Iterator[None]:
     """
     from ray._private import services
 
-    start = services.start_api_server
-    services.start_api_server = lambda *args, **kwargs: ("", None)
+    return _skipping(services, "start_api_server", ("", None))
+
+
+@contextmanager
+def _without_monitors() -> Iterator[None]:
+    """A private Ray neither scales nor forwards logs. `ray.init` lacks the switches that `ray start` has."""
+    from ray._private.node import Node
+
+    with _skipping(Node, "start_monitor"), _skipping(Node, "start_log_monitor"):
+        yield
+
+
+@contextmanager
+def _skipping(owner: object, function: str, result: object = None) -> Iterator[None]:
+    original = getattr(owner, function)
+    setattr(owner, function, lambda *args, **kwargs: result)
     try:
         yield
     finally:
-        services.start_api_server = start
+        setattr(owner, function, original)
 
 
 @contextmanager
@@ -62,7 +75,7 @@ def connected(address: str | None, modules: list[str]) -> Iterator[Any]:
         if address:
             _join(ray, address, modules)
         else:
-            with without_api_server():
+            with without_api_server(), _without_monitors():
                 ray.init("local", include_dashboard=False, object_store_memory=_OBJECT_STORE_BYTES, **_QUIET)
             outer.enter_context(_agents_tied_to_us())
         yield ray
