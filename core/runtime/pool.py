@@ -7,6 +7,7 @@ import time
 from collections.abc import Collection, Coroutine
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, suppress
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -114,9 +115,8 @@ class Pool:
             journal = self._held.enter_context(closing(Journal(self._journal_path)))
             address = self._recipe.ray.address
             ray = self._held.enter_context(connected(address, user_modules(self._folder) if address else []))
-            options = {"num_cpus": 0, "scheduling_strategy": "SPREAD"}
-            size = self._size(ray)
-            self._lanes = [Lane(ray, options, journal, self._progress.note) for _ in range(size)]
+            places = _places(ray, self._size(ray))
+            self._lanes = [Lane(ray, options, journal, self._progress.note) for options in places]
             ray.put(None)  # The first object that Ray serialises makes it import more.
             self._connected.set()
             await self._engines.start(ray)
@@ -140,6 +140,18 @@ class Pool:
         folder = None if self._recipe.ray.address else self._folder
         share = Allowance(left.tokens / size, left.money / size)
         return Setup(self._recipe, folder, self._engines.access, limits, share)
+
+
+def _places(ray: Any, count: int) -> list[dict[str, Any]]:
+    """Workers take the nodes in turn, and move if theirs dies. Ray's own SPREAD may put all on one."""
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    nodes = [node for node in ray.nodes() if node["Alive"]]
+    nodes = [node for node in nodes if node["Resources"].get("CPU")] or nodes
+    return [
+        {"num_cpus": 0, "scheduling_strategy": NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)}
+        for node in islice(cycle(nodes), count)
+    ]
 
 
 def remaining_budget(recipe: Recipe, journal: Journal) -> Allowance:
