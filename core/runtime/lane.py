@@ -14,12 +14,10 @@ MOST_DEATHS = 4
 
 
 class Lane:
-    def __init__(
-        self, ray: Any, options: dict[str, Any], journal: Journal, note: Callable[[Pages], None]
-    ) -> None:
+    def __init__(self, ray: Any, node: str, journal: Journal, note: Callable[[Pages], None]) -> None:
         self._ray, self._journal, self._note = ray, journal, note
-        self._class = ray.remote(Worker).options(**options)
-        self._actor = self._class.remote()
+        self._class = ray.remote(num_cpus=0)(Worker)
+        self._actor = self._worker_on(node)
         self._tickets = count()
         self._unsent: list[int] = []
         self._ready = False
@@ -53,7 +51,8 @@ class Lane:
                         f"A Ray worker keeps dying. Finished calls are kept. {cause}"
                     ) from error
                 self._ray.kill(self._actor)
-                self._actor = self._class.remote()
+                # Its own node may be gone before Ray knows it. The driver's is surely alive.
+                self._actor = self._worker_on(self._ray.get_runtime_context().get_node_id())
 
     async def close(self) -> None:
         """Journals the last replies. Ray's work would outlive a cancelled run, so the worker is killed."""
@@ -62,6 +61,11 @@ class Lane:
                 self._journal.write((await asyncio.wait_for(self._actor.report.remote(), 2)).pages)
         finally:
             self._ray.kill(self._actor)
+
+    def _worker_on(self, node: str) -> Any:
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        return self._class.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, False)).remote()
 
     def _send(self) -> None:
         if not (self._ready and self._unsent):

@@ -116,7 +116,7 @@ class Pool:
             address = self._recipe.ray.address
             ray = self._held.enter_context(connected(address, user_modules(self._folder) if address else []))
             places = _places(ray, self._size(ray))
-            self._lanes = [Lane(ray, options, journal, self._progress.note) for options in places]
+            self._lanes = [Lane(ray, place, journal, self._progress.note) for place in places]
             ray.put(None)  # The first object that Ray serialises makes it import more.
             self._connected.set()
             await self._engines.start(ray)
@@ -142,16 +142,11 @@ class Pool:
         return Setup(self._recipe, folder, self._engines.access, limits, share)
 
 
-def _places(ray: Any, count: int) -> list[dict[str, Any]]:
-    """Workers take the nodes in turn, and move if theirs dies. Ray's own SPREAD may put all on one."""
-    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
+def _places(ray: Any, count: int) -> list[str]:
+    """Workers take the nodes in turn. SPREAD and soft affinity both may put them all on one."""
     nodes = [node for node in ray.nodes() if node["Alive"]]
     nodes = [node for node in nodes if node["Resources"].get("CPU")] or nodes
-    return [
-        {"num_cpus": 0, "scheduling_strategy": NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)}
-        for node in islice(cycle(nodes), count)
-    ]
+    return [node["NodeID"] for node in islice(cycle(nodes), count)]
 
 
 def remaining_budget(recipe: Recipe, journal: Journal) -> Allowance:
