@@ -23,7 +23,7 @@ from misstep.references import search_in
 from misstep.runtime.garbage import collect_less_often
 from misstep.runtime.hosts import Replicas
 
-# A finished call reaches the journal within this long, and results wait this long for company.
+# A report waits this long for a result, and then this long for more. Finished calls travel with it.
 REPORT_EVERY = 0.25
 GATHER_FOR = 0.01
 # A message through Ray costs as much CPU as several model calls, and a full server loses nothing by a wait.
