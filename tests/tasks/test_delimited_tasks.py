@@ -76,7 +76,7 @@ def test_tsv_with_no_quoting_keeps_its_quotation_marks(read):
         (CLEAN.encode() + "c,café,1\n".encode("cp1252"), "line 5: the bytes here are not UTF-8"),
         ("question,answer\nЖизнь,1\n".encode("cp1251"), "line 2: the bytes here are not UTF-8"),
         (CLEAN.encode("utf-16")[:-1], "the bytes here are not UTF-16"),
-        (gzip.compress(CLEAN.encode())[:-9], "damaged or cut short"),
+        pytest.param(SAVED["gzip"][:-9], "damaged or cut short", id="cut gzip"),
         (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "an old Excel file"),
         ("version https://git-lfs.example/spec\noid 1\n", "Git LFS pointer"),
     ],
