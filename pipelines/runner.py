@@ -109,11 +109,14 @@ class Runner:
         import dagster as dg
         from dagster._core.errors import DagsterExecutionInterruptedError
 
+        from misstep.pipelines.history import reusing_engines
+
+        instance = self._instance
         try:
-            with warnings.catch_warnings():
+            with reusing_engines(), warnings.catch_warnings():
                 warnings.simplefilter("ignore", dg.PreviewWarning)
                 self._definitions.resolve_job_def(job).execute_in_process(
-                    _SILENT, instance=self._instance, partition_key=partition_key, tags=process_tags()
+                    _SILENT, instance=instance, partition_key=partition_key, tags=process_tags()
                 )
         except DagsterExecutionInterruptedError:
             raise KeyboardInterrupt from None
