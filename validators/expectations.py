@@ -52,7 +52,11 @@ def unmet(name: str, rules: Sequence[Rule], batches: Iterable[pa.Table]) -> list
         frame = flat(batch, rules).to_pandas()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            results = definition.get_batch({"dataframe": frame}).validate(suite).results
+            rows = definition.get_batch({"dataframe": frame})
+            # A bare verdict takes far fewer metrics than one with examples.
+            if rows.validate(suite, result_format="BOOLEAN_ONLY").success:
+                continue
+            results = rows.validate(suite).results
         for result in (result for result in results if not result.success):
             config = result.expectation_config
             column = config.kwargs.get("column") or config.kwargs.get("column_A")

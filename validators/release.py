@@ -60,5 +60,12 @@ def _batches(connection: Database, config: str) -> Iterator[pa.Table]:
     read = columns_read(RELEASE_SUITES[config])
     forms = {"steps": "len(steps)"} | {name: f"left({name}, 1)" for name in _LONG_TEXT}
     columns = [f'{forms.get(name, name)} AS "{name}"' for name in CONFIGS[config].names if name in read]
-    for batch in connection.sql(f"SELECT {', '.join(columns)} FROM {config}").to_arrow_reader(BATCH_ROWS):
-        yield pa.Table.from_batches([batch])
+    reader = connection.sql(f"SELECT {', '.join(columns)} FROM {config}").to_arrow_reader(BATCH_ROWS)
+    # DuckDB ends a batch with each file, and a suite costs about as much on a few rows as on many.
+    held, rows = [], 0
+    for batch in reader:
+        held.append(batch)
+        if (rows := rows + batch.num_rows) >= BATCH_ROWS:
+            yield pa.Table.from_batches(held)
+            held, rows = [], 0
+    yield pa.Table.from_batches(held, reader.schema)
