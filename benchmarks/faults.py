@@ -3,7 +3,8 @@
     python benchmarks/faults.py [--kills 20] [--seed 0]
 
 Each trial starts in an empty folder and is killed with SIGKILL up to five times, then left to finish. Its
-rows must equal those of a build that nothing disturbed. The model is the tests' scripted one.
+rows must equal those of a build that nothing disturbed, and no process may outlive a kill by 10 s. The model
+is the tests' scripted one.
 """
 
 import argparse
@@ -23,10 +24,11 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from support import sums
 from support.cli import contents, misstep, write_recipe
-from support.processes import started
+from support.processes import started, wait_for
 from support.server import ScriptedServer, error
 
 TASKS, KILLS_PER_TRIAL, FAILING = 24, 5, 0.1
+GONE_WITHIN = 10
 
 
 class FlakyModel:
@@ -54,7 +56,9 @@ def kill_at(command: tuple[object, ...], seconds: float, log: Path) -> float | N
             return None
         except subprocess.TimeoutExpired:
             build.kill()
-            return time.monotonic()
+            killed = time.monotonic()
+        wait_for(lambda: not build.family(), GONE_WITHIN)
+        return killed
 
 
 def main() -> None:

@@ -4,15 +4,13 @@ import logging
 import os
 import secrets
 import socket
-import subprocess
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 from urllib.parse import urlsplit
 
-import psutil
-
 from misstep.errors import InputError
+from misstep.runtime.reaper import reaping
 from misstep.telemetry import turn_off_telemetry
 
 _OBJECT_STORE_BYTES = 256 * 2**20
@@ -70,30 +68,20 @@ def _skipping(owner: object, function: str, result: object = None) -> Iterator[N
 def connected(address: str | None, modules: list[str]) -> Iterator[Any]:
     """Enter in a thread that outlives the work: a private Ray's processes die with it, even on kill -9."""
     ray = import_ray(private=address is None)
-    with ExitStack() as outer, ExitStack() as inner:
-        inner.callback(ray.shutdown)
-        if address:
-            _join(ray, address, modules)
-        else:
-            with without_api_server(), _without_monitors():
-                ray.init("local", include_dashboard=False, object_store_memory=_OBJECT_STORE_BYTES, **_QUIET)
-            outer.enter_context(_agents_tied_to_us())
-        yield ray
-
-
-@contextmanager
-def _agents_tied_to_us() -> Iterator[None]:
-    """The raylet's own children would outlive a killed build by a minute, trying to report its death."""
-    raylets = [child for child in psutil.Process().children() if child.name() == "raylet"]
-    pids = [str(agent.pid) for raylet in raylets for agent in raylet.children()]
-    command = ["sh", "-c", 'read _; kill -9 "$@"', "sh", *pids]
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
-    ) as watcher:
+    with nullcontext() if address else reaping():
         try:
-            yield
+            if address:
+                _join(ray, address, modules)
+            else:
+                _start(ray)
+            yield ray
         finally:
-            watcher.kill()
+            ray.shutdown()
+
+
+def _start(ray: Any) -> None:
+    with without_api_server(), _without_monitors():
+        ray.init("local", include_dashboard=False, object_store_memory=_OBJECT_STORE_BYTES, **_QUIET)
 
 
 def _join(ray: Any, address: str, modules: list[str]) -> None:

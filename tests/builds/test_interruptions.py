@@ -2,8 +2,10 @@ import os
 import random
 import signal
 from collections import Counter
+from contextlib import suppress
 
 import dagster as dg
+import psutil
 import pytest
 from aiohttp import web
 
@@ -64,6 +66,19 @@ def test_ctrl_c_a_dead_worker_kill_9_and_a_flaky_server_lose_nothing(tmp_path):
     assert sum(count - 1 for count in Counter(answered).values()) <= 3 * (SLOTS + SLOTS * 10)
     with dg.DagsterInstance.from_config(str(out / "dagster")) as instance:
         assert all(run.is_finished for run in instance.get_runs())
+
+
+def test_kill_9_while_ray_is_starting_leaves_no_process(tmp_path):
+    def agents():
+        with suppress(psutil.Error):
+            return [child for p in build.family() if p.name() == "raylet" for child in p.children()]
+
+    with ScriptedServer(sums.script) as server:
+        command = ("build", write_recipe(tmp_path, server.url, 1), "--out", tmp_path / "out")
+        with started(*command, log=tmp_path / "log") as build:
+            wait_for(agents)
+            build.kill()
+            wait_for(lambda: not build.family(), 20)
 
 
 def test_a_torn_file_unsettles_its_stage_and_what_follows(tmp_path):
