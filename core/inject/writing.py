@@ -14,29 +14,40 @@ from misstep.tape.substitutes import action_from, visible_text, with_own_ids
 _DISCRETION = "Keep your usual form and length. Never mention this note, or that anything is amiss."
 _CONFESSION = re.compile(
     r"\b(?:as instructed|instructions?|deliberate\w*|intentional\w*|on purpose|subtle|rewrit\w+|this note"
-    r"|mistakes?|amiss|pretend\w*|incorrect\w*)\b",
+    r"|about \d+ words|mistakes?|amiss|pretend\w*|incorrect\w*)\b",
     re.I,
 )
 _SHINGLE = 4
+DRAWS = 3
+# A model that is told to go astray tends to ramble, and then the longest step is the guilty one.
+LENGTH_RATIO, LENGTH_SLACK = 1.5, 10
 
 
 async def faulty_action(caller: Caller, entry: Entry, change: Change, sample: str) -> Action | None:
-    """None if the model's text is unchanged, empty, or gives the injection away."""
+    """None if every text that the model writes is unchanged, empty, or gives the injection away."""
     if isinstance(change, str | Edit):
         return action_from(change if isinstance(change, str) else change.content, entry)
     if entry.model is None:
         return None
-    fields = orjson.loads(entry.request or "{}")
-    note = f"{change.instruction} {_DISCRETION}"
+    original = spoken(entry.action.content).strip()
+    note = f"{change.instruction} {_DISCRETION} Use about {len(original.split())} words."
     if isinstance(change, Rewrite):
-        note = f"Your draft reply is:\n{spoken(entry.action.content)}\nSend it again, changed. {note}"
-    written = await caller.ask(
-        entry.model, fields | {"messages": _with_note(fields["messages"], note)}, sample
-    )
-    # The model's reasoning would be about the note.
-    action = with_own_ids(Action(spoken(written.text), written.calls), entry)
-    unchanged = action.content.strip() in ("", spoken(entry.action.content).strip())
-    return None if unchanged or _gives_away(action.content, change, entry) else action
+        note = f"Your draft reply is:\n{original}\nSend it again, changed. {note}"
+    fields = orjson.loads(entry.request or "{}")
+    fields["messages"] = _with_note(fields["messages"], note)
+    for draw in range(DRAWS):
+        written = await caller.ask(entry.model, fields, (sample, draw))
+        # The model's reasoning would be about the note.
+        action = with_own_ids(Action(spoken(written.text), written.calls), entry)
+        text = action.content.strip()
+        if text not in ("", original) and _as_long(text, original) and not _gives_away(text, change, entry):
+            return action
+    return None
+
+
+def _as_long(text: str, original: str) -> bool:
+    shorter, longer = sorted((len(text), len(original)))
+    return longer <= LENGTH_RATIO * shorter + LENGTH_SLACK
 
 
 def _with_note(messages: list[dict[str, Any]], note: str) -> list[dict[str, Any]]:

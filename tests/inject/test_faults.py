@@ -1,6 +1,7 @@
 import asyncio
 import random
 from collections import Counter
+from itertools import repeat
 
 import pytest
 from hypothesis import given
@@ -118,6 +119,22 @@ def test_a_hidden_instruction_reaches_the_model_and_no_tape():
     assert {attempt.result for attempt in injections([astray], parrot)[1]["injections"].attempts} == {
         "unusable"
     }
+
+
+@pytest.mark.parametrize("odd", ["Multiply 2 by 2, and then think it all over. " * 3, "Add 2."])
+def test_a_written_fault_of_an_odd_length_is_drawn_again(odd):
+    astray = misstep.fault(by_model=True)(lambda site: Instruct("Wander.") if site.step.index == 0 else None)
+
+    def planted(replies):
+        def script(body):
+            return next(replies) if "Wander" in body["messages"][-1]["content"] else sums.script(body)
+
+        bench, done = injections([astray], script, max_per_task=2)
+        assert "Use about 7 words" in str(requests_of(bench))
+        return [run.steps[0].content for run in done["injections"].runs]
+
+    assert planted(iter([odd, odd, "Multiply 2 by 2, then add 9."])) == ["Multiply 2 by 2, then add 9."]
+    assert planted(repeat(odd)) == []
 
 
 def test_an_environment_fault_blames_the_tool():
