@@ -55,7 +55,10 @@ def print_summary(build: Build, release: Release, notes: list[str], recipe: Path
 def _funnel(manifest: Manifest) -> list[tuple[str, int, str]]:
     n, imported = manifest.counts, any(domain["traces"] for domain in manifest.recipe["domains"].values())
     natural, injected = n["natural_failures"], n["injected_failures"]
+    ungraded = manifest.unresolved.get("ungraded", 0)
+    natural -= ungraded
     endings = f"{n['successes']} succeeded, {natural} failed, {n['duplicates']} duplicates"
+    endings += f", {ungraded} ungraded" if ungraded else ""
     rows = [
         ("rollouts", n["rollouts"], endings + (f", {n['unfinished']} unfinished" if n["unfinished"] else "")),
         (
