@@ -1,5 +1,7 @@
 """The Dagster instance that lives in an output folder."""
 
+import logging
+import re
 import socket
 from importlib.resources import files
 from pathlib import Path
@@ -7,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import psutil
 
+from misstep.errors import InputError
 from misstep.files import write_text
 
 if TYPE_CHECKING:
@@ -20,6 +23,23 @@ def dagster_home(out: Path) -> Path:
     if not (home / "dagster.yaml").exists():
         write_text(home / "dagster.yaml", (files("misstep.pipelines") / "dagster.yaml").read_text("utf-8"))
     return home
+
+
+def open_instance(out: Path) -> "dg.DagsterInstance":
+    import dagster as dg
+
+    logging.getLogger("alembic").setLevel(logging.ERROR)
+    home = dagster_home(out)
+    try:
+        return dg.DagsterInstance.from_config(str(home))
+    except Exception as error:  # YAML's, Dagster's, an import's or any database driver's.
+        listed = error.errors if isinstance(error, dg.DagsterInvalidConfigError) else []
+        said = " ".join(each.message for each in listed) or f"{error} {error.__cause__ or ''}"
+        cause = " ".join(said.split())
+        cause = re.sub(r"""(://[^:/\s]*:)\S+(?=@)|(password\W{1,4})[^\s'"]+(?=['"&])""", r"\1\2***", cause)
+        raise InputError(
+            f"{home / 'dagster.yaml'}: Dagster cannot open its instance: {cause[:500]}"
+        ) from None
 
 
 def process_tags() -> dict[str, str]:

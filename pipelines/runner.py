@@ -1,6 +1,5 @@
 """Runs a whole build in this process, as Dagster runs on the folder's own instance."""
 
-import logging
 import warnings
 from collections.abc import Sequence
 from functools import cached_property
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from misstep.errors import InputError, MisstepError, suggest
 from misstep.pipelines import agenda
-from misstep.pipelines.instance import dagster_home, process_tags, unfinished_runs
+from misstep.pipelines.instance import open_instance, process_tags, unfinished_runs
 from misstep.project import Partition
 from misstep.release.assemble import latest, up_to_date
 from misstep.release.release import Release
@@ -123,10 +122,7 @@ class Runner:
 
     @cached_property
     def _instance(self) -> "dg.DagsterInstance":
-        import dagster as dg
-
-        logging.getLogger("alembic").setLevel(logging.ERROR)
-        instance = dg.DagsterInstance.from_config(str(dagster_home(self._build.out)))
+        instance = open_instance(self._build.out)
         unfinished_runs(instance)
         return instance
 

@@ -24,7 +24,7 @@ def ui(
     ] = "127.0.0.1",
 ) -> None:
     """Start the Dagster UI and daemon on a build's instance. Schedules and sensors run while it does."""
-    from misstep.pipelines.instance import dagster_home
+    from misstep.pipelines.instance import dagster_home, open_instance
     from misstep.pipelines.projects import load_project
     from misstep.runtime.state import State
 
@@ -35,6 +35,7 @@ def ui(
         raise InputError(
             f"Cannot listen on {host}:{port} ({error.strerror}). Choose another --port."
         ) from None
+    open_instance(out).dispose()
     home = dagster_home(out)
     settings = {"DAGSTER_HOME": home, "MISSTEP_RECIPE": project.path, "MISSTEP_OUT": out.resolve()}
     environment = os.environ | {name: str(value) for name, value in settings.items()}
