@@ -35,7 +35,7 @@ def open_instance(out: Path) -> "dg.DagsterInstance":
     except Exception as error:  # YAML's, Dagster's, an import's or any database driver's.
         listed = error.errors if isinstance(error, dg.DagsterInvalidConfigError) else []
         said = " ".join(each.message for each in listed) or f"{error} {error.__cause__ or ''}"
-        cause = " ".join(said.split())
+        cause = " ".join(said.partition("Stack Trace:")[0].split())
         cause = re.sub(r"""(://[^:/\s]*:)\S+(?=@)|(password\W{1,4})[^\s'"]+(?=['"&])""", r"\1\2***", cause)
         raise InputError(
             f"{home / 'dagster.yaml'}: Dagster cannot open its instance: {cause[:500]}"
