@@ -62,7 +62,7 @@ class Repairs:
             elif source == "sibling":
                 fitting = [sibling for sibling in self._successes if compatible(self._run, sibling, step)]
                 for sibling in fitting[:PER_SOURCE]:
-                    action = with_own_ids(sibling.tape[step].action, entry)
+                    action = with_own_ids(self._bench.domain.matcher.moved(sibling.tape[step], entry), entry)
                     yield Repair(step, action, source), same_prefix(self._run, sibling, step)
             elif self.analyzer and (fix := await self.analyzer.fix(step)):
                 yield Repair(step, fix.action, source, fix.reason), False

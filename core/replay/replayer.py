@@ -72,6 +72,9 @@ class Replayer:
             return known
         played = await self.bench.play(digest(*key), fork)
         run, at = played.run, played.fork_step
+        action = None
+        if arm != "faulty" and at is not None:
+            action = self.bench.domain.matcher.moved(run.tape[at], self.run.tape[fork.step])
         self._new[key] = replay = Replay(
             task_id=run.task_id,
             run_id=self.run.id,
@@ -83,7 +86,7 @@ class Replayer:
             outcome=run.outcome,
             final_answer=run.answer,
             calls=played.live_calls,
-            action=None if arm == "faulty" or at is None else run.tape[at].action,
+            action=action,
             error=run.error,
             detail=run.feedback if run.error else None,
         )

@@ -8,7 +8,7 @@ from typing import Any
 
 import orjson
 
-from misstep.records import Action
+from misstep.records import Action, Entry
 from misstep.scrub import Scrubber
 
 _VOLATILE = (
@@ -39,6 +39,12 @@ class Matcher:
         if self._masked(orjson.loads(taped), before) != self._masked(orjson.loads(live), after):
             return None
         return {old: new for old, new in zip(before, after, strict=False) if old != new}
+
+    def moved(self, entry: Entry, place: Entry) -> Action:
+        """The action of one run's step, with the ids that it would quote at that step of another run."""
+        if entry.request == place.request or not (entry.request and place.request):
+            return entry.action
+        return renamed(entry.action, self.alike(entry.request, place.request) or {})
 
     def masked(self, text: str) -> str:
         return str(self._masked(text, []))

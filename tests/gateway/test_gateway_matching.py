@@ -1,11 +1,14 @@
 """Which changes between runs are a divergence."""
 
+import asyncio
 import uuid
 from datetime import datetime, timedelta
 from itertools import count
 
 import pytest
 from gateway.harness import ask, bench_of, echo, last, replay, rollout, steps_of
+
+from support.bench import all_stages
 
 
 def two_steps(notes):
@@ -37,6 +40,26 @@ def test_a_taped_reply_quotes_the_id_of_this_run():
     bench = bench_of(two_steps([old, new]), echo)
     again = replay(bench, rollout(bench), 1)
     assert (again.run.answer, again.live_calls) == (f"re: re: Note {new} here.", 0)
+
+
+@pytest.mark.parametrize("source", ["resample", "sibling"])
+def test_a_repair_from_another_run_quotes_the_id_of_the_failed_one(source):
+    def system(task, url):
+        order = uuid.uuid4()
+        return "35" if ask(url, "clerk", f"Order {order}") == f"Ship {order}" else "0"
+
+    calls = count()
+
+    def clerk(body):
+        return last(body).replace("Order", "Cancel" if next(calls) == 1 else "Ship")
+
+    bench = bench_of(system, clerk, rollouts=8, recipe={"replay": {"repairs": [source]}})
+    done = asyncio.run(all_stages(bench))
+    runs, cases = {run.id: run for run in done["rollouts"].runs}, done["replays"].cases
+    assert cases and all(case.confirmed for case in cases)
+    assert all(
+        case.fixed.text == runs[case.run_id].steps[0].content.replace("Cancel", "Ship") for case in cases
+    )
 
 
 def test_ignore_hides_the_users_own_changing_text():
