@@ -16,6 +16,7 @@ import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 from meter import Measured, measure
 from simulated_server import SLOTS, simulated_server
@@ -54,15 +55,23 @@ def afresh(client: Callable[[str, Path, int], Measured], count: int) -> Measured
         return client(url, Path(scratch), count)
 
 
-def compare_rollouts(episodes: int, peers: list[str]) -> None:
+def compare_rollouts(episodes: int, peers: list[str], repeats: int) -> None:
     clients = {name: peer(name) for name in peers}
     clients["misstep"] = own = partial(build, steps=4, rollouts=1, **ROLLOUTS_ONLY)
     clients["misstep, in one batch"] = partial(own, batch_size=episodes)
-    for name, client in clients.items():
+    for client in clients.values():
         afresh(client, 1)  # The first run of all compiles bytecode.
+    costs: dict[str, list[float]] = {name: [] for name in clients}
+    # The clients take turns, so that a slow spell of the machine falls on them all.
+    for name, client in [*clients.items()] * repeats:
         few, many = afresh(client, FEW), afresh(client, episodes)
         further = (many.cpu - few.cpu) / (many.server["calls"] - few.server["calls"]) * 1000
+        costs[name].append(further)
         print(f"{name}: {many}\n  {few.cpu:.1f} s of CPU fixed, {further:.2f} ms a further call", flush=True)
+    for name, seen in costs.items():
+        print(
+            f"{name}: a median of {median(seen):.2f} ms a further call ({min(seen):.2f} to {max(seen):.2f})"
+        )
 
 
 def scale(rollouts: int) -> None:
@@ -86,9 +95,10 @@ def main() -> None:
     parser.add_argument("what", choices=["rollouts", "build", "scale"])
     parser.add_argument("--size", type=int)
     parser.add_argument("--peers", nargs="*", default=["aiohttp", "datatrove", "curator"])
+    parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     if arguments.what == "rollouts":
-        compare_rollouts(arguments.size or 2000, arguments.peers)
+        compare_rollouts(arguments.size or 2000, arguments.peers, arguments.repeats)
     elif arguments.what == "build":
         print(afresh(partial(build, steps=8, rollouts=1), arguments.size or 1200))
     else:
