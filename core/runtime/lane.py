@@ -20,7 +20,7 @@ class Lane:
         self._actor = self._worker_on(node)
         self._tickets = count()
         self._unsent: list[int] = []
-        self._ready = False
+        self._ready = self._closed = False
         self.jobs: dict[int, tuple[Job, asyncio.Future[Any]]] = {}
 
     def submit(self, job: Job) -> asyncio.Future[Any]:
@@ -32,7 +32,7 @@ class Lane:
         return self.jobs[ticket][1]
 
     async def serve(self, setup: Setup) -> None:
-        """Runs until cancelled, or until something happens that must stop the build."""
+        """Runs until closed or cancelled, or until something happens that must stop the build."""
         deaths = 0
         while True:
             try:
@@ -44,6 +44,8 @@ class Lane:
                     if await self._take_report(setup):
                         deaths = 0
             except self._ray.exceptions.RayError as error:
+                if self._closed:
+                    return
                 self._ready, deaths = False, deaths + 1
                 if deaths > MOST_DEATHS:
                     cause = " ".join(str(error).split())[-400:]
@@ -56,6 +58,7 @@ class Lane:
 
     async def close(self) -> None:
         """Journals the last replies. Ray's work would outlive a cancelled run, so the worker is killed."""
+        self._closed = True
         try:
             if self._ready:
                 self._journal.write((await asyncio.wait_for(self._actor.report.remote(), 2)).pages)
