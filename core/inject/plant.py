@@ -12,6 +12,8 @@ from misstep.records import Attempt, Case, Run
 from misstep.tape.prefix import Fork
 
 CONTINUATIONS = 2
+# An unusable text is never played, so it is no try. This bounds a model that writes nothing usable.
+ATTEMPTS_PER_TRY = 3
 
 
 @dataclass(slots=True)
@@ -25,8 +27,10 @@ async def plant(bench: Bench, parent: Run, sample: str) -> Planting:
     of labels. Only the last of three or more tries may move."""
     options = options_in(parent, bench.task.question, bench.domain.faults, sample)
     rng, tries, planting = rng_of(sample), bench.recipe.inject.tries, Planting()
-    while options and not planting.failure and len(planting.attempts) < tries:
-        may_move = not planting.attempts or len(planting.attempts) == tries - 1 > 1
+    while options and not planting.failure and len(planting.attempts) < ATTEMPTS_PER_TRY * tries:
+        if (tried := sum(attempt.result != "unusable" for attempt in planting.attempts)) == tries:
+            break
+        may_move = not planting.attempts or tried == tries - 1 > 1
         here = [] if may_move else [option for option in options if option.step == planting.attempts[0].step]
         option = balanced_choice(here or options, rng)
         options.remove(option)

@@ -137,6 +137,22 @@ def test_a_written_fault_of_an_odd_length_is_drawn_again(odd):
     assert planted(repeat(odd)) == []
 
 
+@pytest.mark.parametrize(("tries", "attempts"), [(1, 3), (2, 4)])
+def test_an_unusable_text_is_no_try_but_they_are_bounded(tries, attempts):
+    def script(body):
+        return "" if "Never mention" in body["messages"][-1]["content"] else sums.script(body)
+
+    def named(name):
+        def astray(site):
+            return Instruct("Wander.") if site.step.index == 0 else None
+
+        astray.__name__ = name
+        return misstep.fault(by_model=True)(astray)
+
+    _, done = injections([named(name) for name in "abcd"], script, tries=tries, max_per_task=2)
+    assert [attempt.result for attempt in done["injections"].attempts] == ["unusable"] * attempts
+
+
 def test_an_environment_fault_blames_the_tool():
     _, done = injections(["empty_result"])
     [case] = [case for case in done["replays"].cases if case.origin == "injected"]
