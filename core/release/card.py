@@ -44,5 +44,5 @@ def write_card(path: Path, manifest: Manifest) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    body = templates.get_template("card.md.jinja").render(dict(manifest))
+    body = templates.get_template("card.md.jinja").render(dict(manifest), ungraded=manifest.ungraded)
     write_text(path, f"---\n{text.getvalue()}---\n\n{body}\n")

@@ -144,6 +144,11 @@ class Manifest(BaseModel):
     files: dict[str, File]
     shards: dict[str, Shard]
 
+    @property
+    def ungraded(self) -> int:
+        """Imported runs of unknown outcome. `counts` has them among the natural failures."""
+        return self.unresolved.get("ungraded", 0)
+
 
 def public_recipe(recipe: Recipe) -> dict[str, Any]:
     """The recipe with every default written out, less this machine's paths and private addresses."""

@@ -25,11 +25,14 @@ def number(value: float) -> str:
 
 def funnel(manifest: Manifest) -> list[Bar]:
     """The outcomes come last. A stage that counted nothing is left out."""
-    names = sorted(manifest.counts, key=lambda name: name in ("failures", "unresolved"))
+    counts = dict(manifest.counts)
+    if ungraded := manifest.ungraded:
+        counts |= {"natural_failures": counts["natural_failures"] - ungraded, "ungraded": ungraded}
+    names = sorted(counts, key=lambda name: name in ("failures", "unresolved"))
     return [
         Bar("labelled" if name == "failures" else name.replace("_", " "), count, _TONES.get(name, "plain"))
         for name in names
-        if name not in _PARTS_OF_LABELLED and ((count := manifest.counts[name]) or name in _ALWAYS)
+        if name not in _PARTS_OF_LABELLED and ((count := counts[name]) or name in _ALWAYS)
     ]
 
 

@@ -54,9 +54,8 @@ def print_summary(build: Build, release: Release, notes: list[str], recipe: Path
 
 def _funnel(manifest: Manifest) -> list[tuple[str, int, str]]:
     n, imported = manifest.counts, any(domain["traces"] for domain in manifest.recipe["domains"].values())
-    natural, injected = n["natural_failures"], n["injected_failures"]
-    ungraded = manifest.unresolved.get("ungraded", 0)
-    natural -= ungraded
+    ungraded = manifest.ungraded
+    natural, injected = n["natural_failures"] - ungraded, n["injected_failures"]
     endings = f"{n['successes']} succeeded, {natural} failed, {n['duplicates']} duplicates"
     endings += f", {ungraded} ungraded" if ungraded else ""
     rows = [
