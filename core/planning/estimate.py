@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from misstep.judges.asking import render
+from misstep.models.local.cpu import lacks_vnni
 from misstep.project import Project
 from misstep.recipe.models import ModelSpec
 from misstep.taxonomy import MODES
@@ -17,7 +18,7 @@ CHARACTERS_PER_TOKEN = 3.5
 RUNS_PER_NATURAL, RUNS_PER_INJECTED = 16, 6
 JUDGE_CALLS = {"whole": 1.0, "verify": 3.0}
 # Generated tokens a second: of a whole local build on two cores, and of one request to a server.
-LOCAL_SPEED, SERVER_SPEED = 45, 40
+LOCAL_SPEED, LOCAL_SPEED_WITHOUT_VNNI, SERVER_SPEED = 45, 7, 40
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +39,7 @@ class Load:
     @property
     def seconds(self) -> float:
         if self.model.engine == "local":
-            return self.completion_tokens / LOCAL_SPEED
+            return self.completion_tokens / (LOCAL_SPEED_WITHOUT_VNNI if lacks_vnni() else LOCAL_SPEED)
         return (self.calls / 2 + self.completion_tokens / SERVER_SPEED) / self.model.concurrency
 
 

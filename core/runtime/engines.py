@@ -8,6 +8,7 @@ from typing import Any
 
 from misstep.errors import InputError, MisstepError
 from misstep.models.endpoint import Endpoint
+from misstep.models.local.cpu import SLOW_CPU, lacks_vnni
 from misstep.models.local.prepare import model_on_disk, prepare_model
 from misstep.models.preflight import api_key, check_server
 from misstep.models.vllm import gpus_needed, vllm_program
@@ -37,6 +38,8 @@ class Engines:
                     self._paths[name] = prepare_model(spec.model, self._folder, self._say)
                 except InputError as error:
                     raise InputError(f"models.{name}: {error}") from error
+        if self._paths and lacks_vnni():
+            self._say(SLOW_CPU)
 
     def check_for_free(self) -> None:
         """The checks that need no model call and no download."""
