@@ -8,6 +8,7 @@ from importlib import import_module
 import typer
 
 from misstep.errors import MisstepError
+from misstep.runtime.garbage import skip_last_collection
 from misstep.telemetry import turn_off_telemetry
 
 app = typer.Typer(
@@ -42,6 +43,7 @@ for _name, _summary in _COMMANDS.items():
 
 def main() -> None:
     turn_off_telemetry()
+    skip_last_collection()
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
