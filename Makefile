@@ -8,13 +8,16 @@ INSTALL = $(UV) pip install --quiet --python $(BIN)/python --constraint constrai
 # Without cached bytecode, every command would spend seconds compiling its libraries again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: dataset test lint install install-test constraints
+.PHONY: dataset test test-slow lint install install-test constraints
 
 dataset: install
 	$(BIN)/misstep build $(RECIPE) --out "$(OUT)"
 
 test: install-test
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder -m "not slow" $(ARGS)
+
+test-slow: install-test
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m slow $(ARGS)
 
 lint: install-test
 	$(BIN)/ruff check .

@@ -37,6 +37,7 @@ def deployment(tmp_path_factory):
             wait_for(lambda: not running(members), 90)
 
 
+@pytest.mark.slow
 def test_a_tick_builds_and_publishes_and_the_files_come_back_whole(deployment, tmp_path):
     folder, _, hub, _ = deployment
     [tag] = hub.tags
@@ -46,6 +47,7 @@ def test_a_tick_builds_and_publishes_and_the_files_come_back_whole(deployment, t
     assert manifest(tmp_path)["counts"]["confirmed"] > 0
 
 
+@pytest.mark.slow
 def test_a_new_domain_is_backfilled_with_no_call_for_the_old(deployment):
     folder, server, hub, _ = deployment
     server.requests.clear()
@@ -58,6 +60,7 @@ def test_a_new_domain_is_backfilled_with_no_call_for_the_old(deployment):
     assert set(manifest(folder / "out" / "latest")["domains"]) == {"sums", "more"}
 
 
+@pytest.mark.slow
 def test_the_ui_shows_the_graph_partitions_checks_and_metadata(deployment):
     url = deployment[3]
     wanted = {

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import pytest
 from frameworks.examples import FOLDER, NEEDS, first_wrong_step, needing, scripted_model, system_keys
 
 from support.cli import misstep, rows, write_recipe
@@ -10,6 +11,7 @@ from support.server import ScriptedServer
 
 
 @needing(*NEEDS)
+@pytest.mark.slow
 def test_four_frameworks_build_and_verify(tmp_path):
     for module in FOLDER.glob("*/*.py"):
         shutil.copy(module, tmp_path)
