@@ -52,10 +52,10 @@ def _try_harbor_tasks(project: "Project", domain: str) -> int:
 
     count, unusable = len(project.tasks[domain].tasks), 0
     print(f"{domain}: trying the reference solution and an empty run on {count:,} tasks", flush=True)
-    for findings in try_tasks(project, domain):
-        unusable += any(finding.unusable for finding in findings)
-        for finding in findings:
-            print(f"  {one_line(finding.task)}: {one_line(finding.problem, 600)}", flush=True)
+    for task, found in try_tasks(project, domain):
+        unusable += not found.sound
+        if said := found.note or f"{found.cause} {found.remedy}".strip():
+            print(f"  {one_line(task.id)}: {one_line(said, 700)}", flush=True)
     print(f"{domain}: {count - unusable:,} of {count:,} tasks are usable.")
     return unusable
 

@@ -45,7 +45,7 @@ class OpenEnvironment:
     async def do(self, function: Callable[[], Any], verb: str) -> Any:
         """One of the environment's own functions, whose exception makes the run an error."""
         if isinstance(result := await self.call(function, f"{self.name}, asked to {verb},"), Raised):
-            raise self.failure(verb, result)
+            raise self.failure(verb, result) from result.error
         return result
 
     def failure(self, verb: str, cause: object) -> RunError:

@@ -120,7 +120,7 @@ class SqlGrader:
                 compare, environment, environment.env, submission.task.answer, submission.answer
             )
         except (sqlite3.Error, OSError) as error:
-            raise RunError("grader", f"SQLite failed: {error}") from error
+            raise RunError("environment", f"SQLite failed: {error}") from error
         return grade
 
     def states_answer(self, task: Task, text: str) -> bool:

@@ -39,14 +39,19 @@ class Workspaces:
     def check_unchanged(self, tasks: Sequence[Task]) -> None:
         """For tasks that come from a release."""
         for task in map(TaskView.of, tasks) if self._harbor else ():
-            if HarborTask.at(self._task_folder(task)).version() != task.context.get(CONTEXT_KEY):
+            if HarborTask.at(self.task_folder(task)).version() != task.context.get(CONTEXT_KEY):
                 raise InputError(
-                    f"The task {self._task_folder(task)} has changed since the release was built."
+                    f"The task {self.task_folder(task)} has changed since the release was built."
                 )
+
+    def task_folder(self, task: TaskView) -> Path:
+        if task.id not in self._task_folders:
+            raise InputError(f"{self._harbor} has no task {task.id!r}.")
+        return self._task_folders[task.id].resolve()
 
     @contextmanager
     def open(self, task: TaskView) -> Iterator[Workspace]:
-        spec, folder = self._spec, self._task_folder(task) if self._harbor else None
+        spec, folder = self._spec, self.task_folder(task) if self._harbor else None
         source, seconds, memory, variables = Source(self._files, spec.image), COMMAND_SECONDS, MEMORY_MB, {}
         if folder:
             harbor = HarborTask.at(folder)
@@ -59,7 +64,8 @@ class Workspaces:
         limits = Limits(spec.memory_mb or memory, spec.disk_mb, spec.processes)
         with self._runtime.open(source, limits) as sandbox:
             sandbox.first = ShellState(sandbox.first.folder, {**sandbox.first.variables, **variables})
-            with Workspace(sandbox, spec.timeout or seconds, spec.output, folder).closing() as workspace:
+            workspace = Workspace(sandbox, spec.timeout or seconds, spec.output, folder, spec.network)
+            with workspace.closing():
                 yield workspace
 
     @cached_property
@@ -77,11 +83,6 @@ class Workspaces:
     @cached_property
     def _task_folders(self) -> dict[str, Path]:
         return task_folders(self._harbor) if self._harbor else {}
-
-    def _task_folder(self, task: TaskView) -> Path:
-        if task.id not in self._task_folders:
-            raise InputError(f"{self._harbor} has no task {task.id!r}.")
-        return self._task_folders[task.id].resolve()
 
     def _mounts(self) -> list[Path]:
         own = installation(self._domain.command, self._folder) if self._domain.command else []

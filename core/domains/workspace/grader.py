@@ -10,6 +10,8 @@ import orjson
 from misstep.domains.graders.base import Grade, Submission
 from misstep.domains.tools.functions import call
 from misstep.domains.workspace.harbor import CONTEXT_KEY, HarborTask
+from misstep.domains.workspace.network import offline_in
+from misstep.domains.workspace.process import Ended
 from misstep.domains.workspace.shell import result_of
 from misstep.domains.workspace.workspace import Workspace
 from misstep.recipe.tasks import GraderSpec
@@ -42,6 +44,14 @@ class HarborGrader:
         return False
 
 
+def run_solution(workspace: Workspace) -> None:
+    assert workspace.task_folder
+    settings = HarborTask.at(workspace.task_folder).settings
+    seconds = settings.agent.timeout_sec or TEST_SECONDS
+    folder = workspace.task_folder / "solution"
+    workspace.run_script(folder, "/solution/solve.sh", seconds, settings.solution.env)
+
+
 def run_tests(spec: GraderSpec, workspace: Workspace) -> Grade:
     """The agents' processes have ended by now, and what they left in /tests and /logs is removed."""
     assert workspace.task_folder
@@ -51,11 +61,22 @@ def run_tests(spec: GraderSpec, workspace: Workspace) -> Grade:
         workspace.task_folder / "tests", "/tests/test.sh", seconds, settings.env, _FRESH_LOGS
     )
     said = result_of(ended, _FEEDBACK_CHARACTERS).output.strip()
-    if ended.exceeded:
-        return Grade(False, said)
-    reward = _reward(workspace, spec.reward, said)
-    passed = reward >= spec.threshold
-    return Grade(passed, "" if passed else f"The reward was {reward:g}.\n{said}".strip())
+    if not ended.exceeded:
+        reward = _reward(workspace, spec.reward, said)
+        if reward >= spec.threshold:
+            return Grade(True)
+        said = f"The reward was {reward:g}.\n{said}".strip()
+    _require_reached(workspace, ended)
+    return Grade(False, said)
+
+
+def _require_reached(workspace: Workspace, ended: Ended) -> None:
+    """Missing the network is the agent's doing only where a solution shows that the task needs none."""
+    assert workspace.task_folder
+    if not workspace.network and HarborTask.at(workspace.task_folder).has_solution:
+        return
+    if words := offline_in(ended.stdout.decode(errors="replace")):
+        raise RunError("grader", f"the tests failed, and could not reach the network: they say {words!r}")
 
 
 def _reward(workspace: Workspace, key: str | None, said: str) -> float:

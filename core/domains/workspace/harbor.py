@@ -66,6 +66,10 @@ class HarborTask:
             folder if folder.is_dir() else None, own.docker_image, own.workdir, own.build_timeout_sec
         )
 
+    @property
+    def has_solution(self) -> bool:
+        return (self.folder / "solution/solve.sh").is_file()
+
     def version(self) -> str:
         """Changes with the environment, the tests and the settings. The solution plays no part in a run."""
         trees = [

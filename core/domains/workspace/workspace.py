@@ -37,11 +37,17 @@ class Workspace:
     """The `env` of `environment: workspace`. A relative path starts at its shell's folder."""
 
     def __init__(
-        self, sandbox: Sandbox, seconds: float, characters: int, task_folder: Path | None = None
+        self,
+        sandbox: Sandbox,
+        seconds: float,
+        characters: int,
+        task_folder: Path | None = None,
+        network: bool = False,
     ) -> None:
         self._sandbox, self._seconds, self._characters = sandbox, seconds, characters
         self.task_folder = task_folder
         """The Harbor task's folder on this machine. The workspace cannot see it."""
+        self.network = network
         self.blocks: Blocks = MemoryBlocks()
         self._shell = sandbox.first
         self._lock = threading.RLock()

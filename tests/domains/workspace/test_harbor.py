@@ -178,10 +178,10 @@ def test_plan_names_each_task_that_would_give_wrong_verdicts(tmp_path):
         (tmp_path / "recipe.yaml").write_text(json.dumps(recipe))
         said = misstep("plan", tmp_path / "recipe.yaml", status=1).output
     for line in (
-        "unsolved: its reference solution fails",
-        "trivial: an empty run passes",
-        "online: its tests need the network (they run `pip install`)",
-        "unbuilt: its workspace cannot be made: line 1",
+        "unsolved: Its reference solution fails",
+        "trivial: An empty run passes",
+        "online: Its tests need the network (they run `pip install`)",
+        "unbuilt: Its workspace cannot be made: line 1",
         "1 of 5 tasks are usable",
     ):
         assert line in said

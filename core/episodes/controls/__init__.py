@@ -1,0 +1,1 @@
+"""The controls, which test what a label's p-value assumes."""
