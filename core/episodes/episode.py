@@ -14,6 +14,7 @@ from misstep.episodes.matching import Matcher, renamed
 from misstep.episodes.prefix import Fork, Prefix, Served
 from misstep.episodes.snapshots import Snapshots
 from misstep.models.caller import Alias, Caller
+from misstep.models.replies import check_pauses
 from misstep.models.tokens import check_growth
 from misstep.records import Action, Encoding, Entry, Kind, Request, Role, Task
 from misstep.records.errors import LimitReached, RunError
@@ -249,7 +250,8 @@ class Episode:
             turn.entry = replace(turn.entry, diff=(turn.entry.diff or "") + diff)
 
     def check_played(self) -> None:
-        """A replay that ended before its prefix did is evidence for nothing."""
+        """A replay that ended before its prefix did is evidence for nothing. Nor is a turn left paused."""
+        check_pauses(self._entries())
         if self._prefix:
             self._prefix.check_played()
 

@@ -11,6 +11,7 @@ from misstep.models.adapting import Engine
 from misstep.models.endpoint import Endpoint
 from misstep.models.journalling import Outbox, Scope
 from misstep.models.protocols import write_request
+from misstep.models.replies import unpaused
 from misstep.models.sampling import with_sampling
 from misstep.models.slots import Slots
 from misstep.models.tokens import prompt_tokens
@@ -96,7 +97,7 @@ class Caller:
         return with_sampling(self.models.by_name[model].spec, request)
 
     async def ask(self, model: str, request: Request, sample: object) -> Action:
-        return (await self.send(model, self.with_sampling(model, request), sample)).action
+        return unpaused((await self.send(model, self.with_sampling(model, request), sample)).action)
 
     async def send(
         self,

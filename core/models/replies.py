@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from misstep.records import Action
+from misstep.records import Action, Entry
 from misstep.records.errors import RunError
 from misstep.records.messages import Finish
 
@@ -29,6 +29,11 @@ def thinking_of(text: str) -> str:
 
 def says_nothing(action: Action) -> bool:
     return not (action.calls or without_thinking(action.text).strip())
+
+
+def is_paused(action: Action) -> bool:
+    """Whether the server broke off the model's turn, and waits to be asked for the rest."""
+    return action.finish is not None and action.finish.reason == "pause" and not action.calls
 
 
 def shows_reasoning(action: Action) -> bool:
@@ -68,7 +73,7 @@ def check_reply(action: Action, *, stops: Sequence[str], opened: bool, limit: st
         raise RunError(
             "garbled_reply", f"the server's parser left a token in a tool's name: {call.name[:80]!r}"
         )
-    if not (says_nothing(action) or unfinished) or (action.finish and action.finish.reason == "pause"):
+    if not (says_nothing(action) or unfinished) or is_paused(action):
         return
     if unfinished or action.reasoning or thinking_of(action.text):
         raise RunError(
@@ -79,3 +84,26 @@ def check_reply(action: Action, *, stops: Sequence[str], opened: bool, limit: st
     if shows_reasoning(action) or (not action.text and (estimated or not 0 < tokens <= silence)):
         counted = "" if estimated else f", and counted {tokens:,} tokens for it"
         raise RunError("empty_reply", f"the server sent an empty reply{counted}")
+
+
+def unpaused(action: Action) -> Action:
+    """For a caller that never asks for the rest of a paused turn."""
+    if is_paused(action):
+        raise RunError("server", "the server paused a turn (pause_turn), and nothing asked it to go on")
+    return action
+
+
+def check_pauses(tape: Sequence[Entry]) -> None:
+    """Raise RunError if a paused turn was taken for a whole one."""
+    for index, entry in enumerate(tape):
+        if is_paused(entry.action) and not any(_takes_up(later, entry) for later in tape[index + 1 :]):
+            unpaused(entry.action)
+
+
+def _takes_up(later: Entry, paused: Entry) -> bool:
+    """Whether the later step asked for the rest of the paused turn, or for the whole turn again."""
+    if not (later.by_model and later.request):
+        return False
+    replies = [message for message in later.request.messages if message.role == "assistant"]
+    goes_on = bool(replies) and paused.action.text.strip() in replies[-1].text
+    return goes_on or later.request == paused.request

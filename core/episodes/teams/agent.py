@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from misstep.domains.tools import make_tools
 from misstep.episodes.episode import Episode
 from misstep.models.protocols.chat import make_request
-from misstep.models.replies import without_thinking
+from misstep.models.replies import unpaused, without_thinking
 from misstep.models.text_tools import instructions, parse_call
 from misstep.recipe.teams import AgentSpec
 from misstep.records import Action, Message, Request, ToolCall, ToolSchema
@@ -54,7 +54,7 @@ class Agent:
         text = ""
         for _ in range(self.spec.turns):
             request = Request(tuple(messages), opening.options)
-            action = await episode.reply(self.name, self.model, request, self._written_call)
+            action = unpaused(await episode.reply(self.name, self.model, request, self._written_call))
             text = without_thinking(action.text)
             lines.append(f"{self.name}: {Action(text, action.calls).content}")
             # A server with native calls may still pass one through as text.

@@ -1,6 +1,5 @@
 """OpenAI's Chat Completions protocol."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -19,8 +18,8 @@ from misstep.models.protocols.base import (
     reply_with,
     well_formed,
 )
+from misstep.models.protocols.endings import ending_of
 from misstep.models.protocols.layout import as_it_came, provider_of
-from misstep.records.errors import RunError
 from misstep.records.messages import (
     Action,
     Finish,
@@ -51,7 +50,6 @@ _ROLES: dict[str, MessageRole] = {
     "tool": "tool",
 }
 _REASONING = ("reasoning_content", "reasoning")
-_UNFINISHED = re.compile(r"^(abort|error|insufficient_system_resource)$|malformed_function_call", re.I)
 
 
 def make_request(
@@ -137,14 +135,13 @@ def read_usage(usage: Json) -> Finish:
 
 def read_reply(reply: Json, counted: Finish) -> Action:
     choice = reply["choices"][0]
-    message, reason = choice["message"], choice.get("finish_reason")
-    if str(reason).startswith("content_filter"):
-        raise RunError("refused", "the server's content filter withheld the reply")
-    if not message.keys() & {"content", "tool_calls", "role"} or _UNFINISHED.search(str(reason)):
-        raise Unusable(f"the reply is unfinished ({reason})")
-    if reason in ("length", "model_length"):
-        counted = replace(counted, reason="length")
-    elif isinstance(sequence := choice.get("stop_reason"), str):
+    # OpenRouter may say "stop" whatever its provider said, and gives the provider's word apart.
+    ending = ending_of(choice.get("finish_reason"), choice.get("native_finish_reason"))
+    message, sequence = choice["message"], choice.get("stop_reason")
+    if not message.keys() & {"content", "tool_calls", "role"}:
+        raise Unusable("the reply holds no message")
+    counted = replace(counted, reason=ending)
+    if ending == "end" and isinstance(sequence, str):
         counted = replace(counted, reason="stop_sequence", stop_sequence=sequence)
     return replace(_action_of(_as_history(message)), finish=counted)
 

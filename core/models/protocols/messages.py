@@ -22,8 +22,8 @@ from misstep.models.protocols.base import (
     untranslatable,
     well_formed,
 )
+from misstep.models.protocols.endings import ending_of
 from misstep.models.protocols.layout import as_it_came, provider_of
-from misstep.records.errors import RunError
 from misstep.records.messages import (
     Action,
     Finish,
@@ -32,18 +32,11 @@ from misstep.records.messages import (
     Options,
     Part,
     Request,
-    StopReason,
     ToolCall,
     ToolSchema,
 )
 
 NAME, PATH, LIMIT, STOP = "messages", "messages", "max_tokens", "stop_sequences"
-STOP_REASONS: dict[str, StopReason] = {
-    "end_turn": "end",
-    "max_tokens": "length",
-    "stop_sequence": "stop_sequence",
-    "pause_turn": "pause",
-}
 _HINTS = ("betas", "cache_control", "diagnostics", "inference_geo", "service_tier", "speed")
 _MAX_CACHE_MARKS = 4
 _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
@@ -123,15 +116,10 @@ def read_usage(usage: Json) -> Finish:
 
 def read_reply(reply: Json, counted: Finish) -> Action:
     reason = reply.get("stop_reason")
-    if reason == "refusal":
-        raise RunError("refused", "the server's content filter withheld the reply")
-    if reason == "model_context_window_exceeded":
-        raise RunError("context_overflow", "the reply was cut at the model's window")
-    if reason == "schema_enforcement_failed" or not isinstance(reply["content"], list):
-        raise Unusable(f"the reply is unfinished ({reason})")
-    finish = replace(
-        counted, reason=STOP_REASONS.get(reason or "", "end"), stop_sequence=reply.get("stop_sequence")
-    )
+    ending = "stop_sequence" if reason == "stop_sequence" else ending_of(reason)
+    if not isinstance(reply["content"], list):
+        raise Unusable("the reply holds no content")
+    finish = replace(counted, reason=ending, stop_sequence=reply.get("stop_sequence"))
     return replace(_action_of(reply["content"]), finish=finish)
 
 

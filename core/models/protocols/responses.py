@@ -23,8 +23,8 @@ from misstep.models.protocols.base import (
     untranslatable,
     well_formed,
 )
+from misstep.models.protocols.endings import ending_of
 from misstep.models.protocols.layout import as_it_came, provider_of
-from misstep.records.errors import RunError
 from misstep.records.messages import (
     Action,
     Finish,
@@ -122,13 +122,14 @@ def read_usage(usage: Json) -> Finish:
 
 def read_reply(reply: Json, counted: Finish) -> Action:
     status, reason = reply.get("status"), (reply.get("incomplete_details") or {}).get("reason")
-    if reason == "content_filter":
-        raise RunError("refused", "the server's content filter withheld the reply")
-    if status == "incomplete" and reason in (None, LIMIT):
-        counted = replace(counted, reason="length")
-    elif status not in (None, "completed"):
-        raise Unusable(f"the reply is unfinished ({reason or status})")
-    return replace(_action_of(reply["output"]), finish=counted)
+    if status != "incomplete":
+        ending = ending_of(reason, status)
+    else:
+        # Some servers give no reason for a reply that reached its limit.
+        ending = ending_of(reason or LIMIT)
+        if ending == "end":
+            raise Unusable(f"the reply is unfinished ({reason})")
+    return replace(_action_of(reply["output"]), finish=replace(counted, reason=ending))
 
 
 def edit(original: Action, text: str, calls: tuple[ToolCall, ...]) -> Action:

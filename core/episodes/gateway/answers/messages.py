@@ -8,7 +8,12 @@ from misstep.models.protocols.base import UNSIGNED, Json, as_text
 from misstep.records import Action
 from misstep.records.messages import Finish
 
-_REASONS = {own: theirs for theirs, own in messages.STOP_REASONS.items()}
+_REASONS = {
+    "end": "end_turn",
+    "length": "max_tokens",
+    "stop_sequence": "stop_sequence",
+    "pause": "pause_turn",
+}
 _DELTAS = {"text": ["text"], "thinking": ["thinking", "signature"]}
 
 
@@ -32,7 +37,7 @@ class MessagesAnswer(Answer):
             "role": "assistant",
             "model": self.body["model"],
             "content": blocks,
-            "stop_reason": "tool_use" if action.calls and not action.cut else _REASONS[finish.reason],
+            "stop_reason": _reason(action, finish, blocks),
             "stop_sequence": finish.stop_sequence,
             "usage": {
                 "input_tokens": finish.prompt_tokens - finish.cached_tokens,
@@ -61,6 +66,14 @@ class MessagesAnswer(Answer):
 
     def error_event(self, message: str) -> bytes:
         return event("error", error_of(message))
+
+
+def _reason(action: Action, finish: Finish, blocks: list[Json]) -> str:
+    if action.calls and not action.cut:
+        return "tool_use"
+    if finish.reason == "pause" and blocks and blocks[-1]["type"] == "compaction":
+        return "compaction"
+    return _REASONS[finish.reason]
 
 
 def _in_pieces(block: Json) -> tuple[Json, list[Json]]:
