@@ -14,7 +14,7 @@ from misstep.pipelines.cli.options import JsonOption, ReleaseArgument, check_pag
 from misstep.records.errors import MisstepError
 
 if TYPE_CHECKING:
-    from misstep.analysis.retest.schedule import Finding, Result
+    from misstep.analysis.retest.schedule import Finding, Gate, Result
 
 DEFAULT_OUT, PAGE = Path("retest"), Path("retest.html")
 STOPPED = {
@@ -22,6 +22,7 @@ STOPPED = {
     "small_change": "It stopped because any change is very likely under --min-change. Lower it to go on.",
     "max_pairs": "It stopped at --max-pairs. Raise that to carry on.",
     "budget": "It stopped because the recipe's budget is spent. Raise that to carry on.",
+    "crash": "It stopped at the crash.",
 }
 _LISTED = 10
 
@@ -40,7 +41,14 @@ def retest(
         Path | None, typer.Option(metavar="FILE", help="The old recipe, if your own code has changed.")
     ] = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Holds the journal and the page.")] = DEFAULT_OUT,
-    max_pairs: Annotated[int, typer.Option(metavar="N", min=8, help="Of restarted failures.")] = 200,
+    max_pairs: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=8, help="Of restarted failures. 200, or what --margin needs."),
+    ] = None,
+    margin: Annotated[
+        float | None,
+        typer.Option(metavar="X", help="Exit with 1 unless success is shown to fall by less than this."),
+    ] = None,
     min_change: Annotated[
         float,
         typer.Option(metavar="X", min=0, max=1, help="The least change in success to look for."),
@@ -60,7 +68,7 @@ def retest(
 
     opened = Release.open(release)
     check_page(out / PAGE, PAGE, opened.path)
-    ready = prepare(opened, load_agents, recipe, old, pattern, max_pairs, seed, min_change)
+    ready = prepare(opened, load_agents, recipe, old, pattern, max_pairs, seed, min_change, margin)
     try:
         with Display("pairs") as display:
             display.say(f"The old recipe is from {ready.old.source}.")
@@ -78,8 +86,26 @@ def retest(
         json.dumps(_as_json(result) | {"new_calls": spent}) if as_json else "\n".join(_lines(result, spent))
     )
     print(f"Wrote {out / PAGE}", file=sys.stderr if as_json else sys.stdout)
-    if result.verdict in {"worse": ["worse"], "unclear": ["worse", "unclear"], "never": []}[fail_on]:
+    if fail_on != FailOn.never:
+        _check(result, fail_on)
+
+
+def _check(result: "Result", fail_on: FailOn) -> None:
+    if result.crashes:
+        raise MisstepError("The verdict is worse: the new recipe crashes where the old one does not.")
+    if result.verdict in ("worse", fail_on):
         raise MisstepError(f"The verdict is {result.verdict}.")
+    if result.gate and not result.gate.passed:
+        raise MisstepError(_gate_line(result.gate))
+
+
+def _gate_line(gate: "Gate") -> str:
+    if gate.passed:
+        return f"The gate is passed: success falls by less than {gate.margin:g} (p = {gate.p_value:.2g})."
+    return (
+        f"The gate is not passed: a fall in success of {gate.margin:g} is not ruled out. "
+        "If the verdict is not worse, a higher --max-pairs or budget carries on."
+    )
 
 
 def _as_json(result: "Result") -> dict[str, Any]:
@@ -97,11 +123,19 @@ def _as_json(result: "Result") -> dict[str, Any]:
         "successes": flat(result.successes),
         "patterns": [*map(flat, result.patterns)],
         "calls": result.calls,
+        "crashes": [{"run_id": pair.run_id, "detail": pair.detail} for pair in result.crashes],
+        "gate": result.gate and asdict(result.gate),
     }
 
 
 def _lines(result: "Result", spent: int) -> Iterator[str]:
-    yield f"\nThe verdict is {result.verdict} (p = {result.p_value:.2g}). {STOPPED[result.stopped]}"
+    if result.crashes:
+        yield "\nThe verdict is worse: the new recipe crashes where the old one does not."
+        yield f"One crash was {one_line(str(result.crashes[0].detail), 300)}"
+    else:
+        yield f"\nThe verdict is {result.verdict} (p = {result.p_value:.2g}). {STOPPED[result.stopped]}"
+    if result.gate:
+        yield _gate_line(result.gate)
     yield f"\n  {'':<9}{'old':>5}{'new':>6}{'pairs':>7}{'p':>9}"
     tried = [each for each in result.patterns if each.counts.pairs]
     for found in (result.failures, result.successes, *tried[:_LISTED]):
@@ -110,7 +144,7 @@ def _lines(result: "Result", spent: int) -> Iterator[str]:
         name = f"  {found.id} {one_line(found.name, 70)}" if found.id else f"restarted {found.name}"
         yield f"  {found.verdict:<9}{rates}{n.pairs:>7}{found.p_value:>9.2g}  {name}"
     if lost := [pair.detail for pair in result.pairs if pair.detail]:
-        yield f"\n{len(lost)} pairs had an error, and count against any verdict."
+        yield f"\n{len(lost)} pairs had an error. The rates count it as no success."
         yield f"One was {one_line(lost[0], 300)}"
     yield f"\nThe restarts took {result.calls:,} model calls" + (
         "." if spent >= result.calls else f", of which {result.calls - spent:,} were in the journal."

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from misstep.records import Outcome
+from misstep.records.errors import ErrorKind
 
 Verdict = Literal["better", "worse", "unclear"]
 _BETS = {0.62: 0.25, 0.75: 0.3, 0.88: 0.25, 0.98: 0.2}
@@ -24,13 +25,15 @@ class Pair:
     calls: int = 0
     detail: str | None = None
     """What went wrong, where one of them ended in an error."""
+    old_error: ErrorKind | None = None
+    new_error: ErrorKind | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Counts:
     pairs: int
-    """Those in which both restarts were graded."""
     before: float
+    """The share of all restarts that succeeded. Dropping the errors would favour the recipe that has them."""
     after: float
     wins: int
     losses: int
@@ -42,13 +45,10 @@ class Counts:
     @classmethod
     def of(cls, pairs: Iterable[Pair]) -> "Counts":
         seen = [(pair.old, pair.new) for pair in pairs]
-        graded = [both for both in seen if "error" not in both]
-        wins, losses = graded.count(("failure", "success")), graded.count(("success", "failure"))
-        before, after = (
-            sum(both[arm] == "success" for both in graded) / max(len(graded), 1) for arm in (0, 1)
-        )
+        wins, losses = seen.count(("failure", "success")), seen.count(("success", "failure"))
+        before, after = (sum(both[arm] == "success" for both in seen) / max(len(seen), 1) for arm in (0, 1))
         return cls(
-            len(graded),
+            len(seen),
             before,
             after,
             wins,
@@ -67,7 +67,8 @@ class Counts:
     def surely_within(self, change: float) -> bool:
         """Whether the true difference is very likely smaller than this, so that more pairs are wasted."""
         spread = math.sqrt(self.wins + self.losses + 2)
-        return abs(self.wins - self.losses) + 2 * spread < change * self.pairs
+        hidden = self.old_errors + self.new_errors
+        return abs(self.wins - self.losses) + hidden + 2 * spread < change * self.pairs
 
 
 def verdict_of(p_better: float, p_worse: float, alpha: float) -> tuple[Verdict, float]:

@@ -3,10 +3,12 @@
 from pathlib import Path
 
 from misstep.analysis.patterns.patterns import patterns_of
+from misstep.analysis.retest.gate import pairs_to_pass
 from misstep.analysis.retest.recipes import Arm, Load, check_fit, old_arm
 from misstep.analysis.retest.running import Retest, chosen_patterns
-from misstep.analysis.retest.schedule import MOST_SUCCESSES, SMALLEST_CHANGE
+from misstep.analysis.retest.schedule import MOST_PAIRS, MOST_SUCCESSES, SMALLEST_CHANGE
 from misstep.analysis.retest.situations import sampled_successes, situations_of
+from misstep.records.errors import InputError
 from misstep.release.release import Release
 
 
@@ -16,10 +18,16 @@ def prepare(
     recipe: Path,
     old: Path | None = None,
     pattern: str | None = None,
-    max_pairs: int = 200,
+    max_pairs: int | None = None,
     seed: int = 0,
     min_change: float = SMALLEST_CHANGE,
+    margin: float | None = None,
 ) -> Retest:
+    most = MOST_PAIRS
+    if margin is not None:
+        if not 0.001 <= margin < 1:
+            raise InputError(f"--margin is {margin:g}. Give a share from 0.001 to under 1: 0.1 is 10 points.")
+        most = max(most, pairs_to_pass(margin))
     with release.reading() as connection:
         patterns = chosen_patterns(patterns_of(release, connection), pattern)
         project = load(recipe)
@@ -33,4 +41,6 @@ def prepare(
     new = Arm.of(project, sorted({each.domain for each in situations.values()}))
     before = old_arm(release, new, old, load)
     check_fit(before, new, project, situations.values())
-    return Retest(release, before, new, patterns, successes, situations, max_pairs, seed, min_change)
+    return Retest(
+        release, before, new, patterns, successes, situations, max_pairs or most, seed, min_change, margin
+    )

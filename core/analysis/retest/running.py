@@ -10,6 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from misstep.analysis.patterns.patterns import Pattern, pattern_named
+from misstep.analysis.retest.crashes import RAISED
 from misstep.analysis.retest.evidence import Pair
 from misstep.analysis.retest.recipes import Arm
 from misstep.analysis.retest.schedule import ROUND, BudgetSpent, Restart, Result, Schedule
@@ -62,6 +63,9 @@ class Restarts:
         for variant in (NEW, OLD):
             endings = [each for own in await self._arm(rehearse, variant, samples) for each in own]
             broken = [each for each in endings if each.error not in (None, "budget")]
+            if variant == NEW:
+                # A crash of the new code is a finding, which the restarts will make.
+                broken = [each for each in broken if each.error not in RAISED]
             if len(broken) > len(endings) / 2:
                 raise InputError(
                     f"The {_NAMES[variant]} recipe does not fit the release: {len(broken)} of {len(endings)} "
@@ -90,9 +94,8 @@ class Restarts:
             for name, e in (("new", new), ("old", old))
             if e.error
         ]
-        return Pair(
-            run, old.outcome, new.outcome, old.calls + new.calls, self.scrub(errors[0]) if errors else None
-        )
+        detail = self.scrub(errors[0]) if errors else None
+        return Pair(run, old.outcome, new.outcome, old.calls + new.calls, detail, old.error, new.error)
 
     async def _arm(self, work: Work, variant: int, samples: Mapping[str, list[str]]) -> list[list[Ending]]:
         situations = [self.situations[run] for run in samples]
@@ -124,6 +127,7 @@ class Retest:
     max_pairs: int
     seed: int
     min_change: float
+    margin: float | None
 
     @property
     def name(self) -> str:
@@ -139,9 +143,23 @@ class Retest:
             )
             await restarts.rehearse(own[: ROUND // 2])
         schedule = Schedule(
-            restarts.play, recipe.replay.alpha, self.max_pairs, recipe.max_error_rate, self.min_change
+            restarts.play,
+            recipe.replay.alpha,
+            self.max_pairs,
+            recipe.max_error_rate,
+            self.min_change,
+            self.margin,
+            self.name,
         )
-        return await schedule.run(self.patterns, self.successes)
+        return await schedule.run(self.patterns, self.successes, self._one_per_task())
+
+    def _one_per_task(self) -> list[str]:
+        """A success where the task has one, since that is restarted from its beginning."""
+        by_task: dict[tuple[str, str], str] = {}
+        for run in (*self.successes, *sorted(self.situations)):
+            situation = self.situations[run]
+            by_task.setdefault((situation.domain, situation.task.id), run)
+        return list(by_task.values())
 
     def on_ray(self, out: Path, progress: Progress) -> Result:
         journal, old, new = out / f"{self.name}.sqlite", self.old, self.new

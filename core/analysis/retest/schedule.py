@@ -3,18 +3,22 @@
 It reads only the outcomes, in fixed rounds. So a retest that is run again asks for the same restarts.
 """
 
+import random
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import cycle, islice
+from itertools import count, cycle, islice
 from typing import Literal
 
 from misstep.analysis.patterns.patterns import Pattern
+from misstep.analysis.retest.crashes import Crashes
 from misstep.analysis.retest.evidence import Counts, Pair, Verdict, verdict_of
+from misstep.analysis.retest.gate import p_of_loss
 from misstep.records.errors import MisstepError
 
 ROUND = 8
-FEWEST_SUCCESSES, MOST_SUCCESSES = 8, 64
+MOST_SUCCESSES = 64
+MOST_PAIRS = 200
 SMALLEST_CHANGE = 0.15
 FOLLOWED_PATTERNS, MOST_IN_A_PATTERN = 5, 40
 # How alpha is shared among the three ways to a verdict.
@@ -25,11 +29,23 @@ LEANING = 1.5
 Restart = tuple[str, int]
 """A run, and how many times it has been restarted before."""
 Play = Callable[[list[Restart]], Awaitable[list[Pair]]]
-Stopped = Literal["evidence", "small_change", "max_pairs", "budget"]
+Stopped = Literal["evidence", "small_change", "max_pairs", "budget", "crash"]
 
 
 class BudgetSpent(Exception):
     """The round that was under way does not count, since its shortest restarts would be those that ended."""
+
+
+class _Crashed(Exception):
+    """The new recipe crashes where the old one does not, so more restarts are wasted."""
+
+
+@dataclass(frozen=True, slots=True)
+class Gate:
+    margin: float
+    p_value: float
+    """The larger of those for the restarted failures and the restarted successes."""
+    passed: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +69,9 @@ class Result:
     calls: int
     calls_to_verdict: int
     """Without those that followed single patterns further."""
+    crashes: list[Pair]
+    """Those of the new recipe alone. Any of them makes the verdict `worse`."""
+    gate: Gate | None
 
 
 @dataclass
@@ -62,75 +81,159 @@ class Schedule:
     max_pairs: int
     max_error_rate: float
     min_change: float = SMALLEST_CHANGE
+    margin: float | None = None
+    """Of the gate, if there is one."""
+    seed: str = ""
     _pairs: list[Pair] = field(default_factory=list)
+    """Those that the tests read."""
+    _crashes: Crashes = field(default_factory=Crashes)
     _times: Counter[str] = field(default_factory=Counter)
+    _gate_p: dict[str, float] = field(default_factory=dict)
 
-    async def run(self, patterns: Sequence[Pattern], successes: Sequence[str]) -> Result:
+    async def run(
+        self, patterns: Sequence[Pattern], successes: Sequence[str], one_per_task: Sequence[str] = ()
+    ) -> Result:
+        """Each of `one_per_task` is restarted at least once, since a crash may show on one task alone."""
         # Ids are hashes, so this order is unrelated to a run's pattern or its label.
         failures = sorted(run for pattern in patterns for run in pattern.run_ids)
         stopped: Stopped
         try:
             stopped = await self._overall(failures, successes)
+            if not self._worse(failures, successes):
+                await self._look_for_crashes(one_per_task)
         except BudgetSpent:
             stopped = "budget"
+        except _Crashed:
+            stopped = "crash"
         failed, passed, spent = self._of(failures), self._of(successes), self._calls
+        if stopped not in ("budget", "crash") and len(patterns) > 1:
+            try:
+                for pattern in patterns[:FOLLOWED_PATTERNS]:
+                    await self._follow(pattern, len(failures))
+            except BudgetSpent:
+                stopped = "budget"
+            except _Crashed:
+                stopped = "crash"
         p_better, p_worse = failed.p_values(BETTER, WORSE)
         p_broken = passed.p_values(0, BROKEN)[1]
-        try:
-            for pattern in patterns[:FOLLOWED_PATTERNS] if stopped != "budget" and patterns[1:] else ():
-                await self._follow(pattern, len(failures))
-        except BudgetSpent:
-            stopped = "budget"
-        on_failures = Finding("failures", *verdict_of(p_better, p_worse, self.alpha), failed)
+        verdict, p_value = verdict_of(p_better, min(p_worse, p_broken), self.alpha)
+        crashes = self._crashes.new()
+        if crashes:
+            verdict, p_value = "worse", min(p_worse, p_broken)
         return Result(
-            *verdict_of(p_better, min(p_worse, p_broken), self.alpha),
+            verdict,
+            p_value,
             stopped,
-            on_failures,
+            Finding("failures", *verdict_of(p_better, p_worse, self.alpha), failed),
             Finding("successes", *verdict_of(1.0, p_broken, self.alpha), passed),
             [self._finding(pattern, len(failures)) for pattern in patterns],
-            self._pairs,
+            self._crashes.pairs,
             self._calls,
             spent,
+            crashes,
+            self._gate(verdict),
         )
 
     async def _overall(self, failures: Sequence[str], successes: Sequence[str]) -> Stopped:
-        next_failures, next_successes = cycle(failures), cycle(successes)
-        while True:
+        next_failures, next_successes = self._order(failures), self._order(successes)
+        while not self._worse(failures, successes):
             failed, passed = self._of(failures), self._of(successes)
-            verdict, _ = verdict_of(*failed.p_values(BETTER, WORSE), self.alpha)
-            if verdict == "worse" or passed.p_values(0, BROKEN)[1] <= self.alpha:
+            stop = self._reason_to_stop(failed, self._gate_wants("failures", failures))
+            size = max(ROUND, max(failed.pairs, passed.pairs) // 4)
+            # Successes are restarted beside the failures: each once, and again while they look broken.
+            most = min(MOST_SUCCESSES, self.max_pairs)
+            if self._gate_wants("successes", successes):
+                most = self.max_pairs
+            elif stop and passed.e_worse <= 1:
+                most = min(most, len(successes))
+            left = max(most - passed.pairs, 0)
+            if stop:
+                wanted = _take(next_successes, min(size, left))
+                if not wanted:
+                    return stop
+            else:
+                wanted = _take(next_failures, min(size, self.max_pairs - failed.pairs))
+                wanted += _take(next_successes, min(size // 2, left))
+            await self._round(wanted)
+        return "evidence"
+
+    def _worse(self, failures: Sequence[str], successes: Sequence[str]) -> bool:
+        p_worse = self._of(failures).p_values(0, WORSE)[1]
+        p_broken = self._of(successes).p_values(0, BROKEN)[1]
+        return min(p_worse, p_broken) <= self.alpha
+
+    def _reason_to_stop(self, failed: Counts, gate_wants_more: bool) -> Stopped | None:
+        """To stop restarting failures."""
+        if not gate_wants_more:
+            if failed.p_values(BETTER, 0)[0] <= self.alpha:
                 return "evidence"
-            left, checked = self.max_pairs - self._tried(failures), self._tried(successes)
-            stop: Stopped | None = "evidence" if verdict == "better" else None
-            stop = stop or ("small_change" if failed.surely_within(self.min_change) else None)
-            stop = stop or ("max_pairs" if left <= 0 else None)
-            size = max(ROUND, failed.pairs // 4)
-            # Successes are restarted beside the failures, and afterwards while they look broken.
-            suspect = checked < FEWEST_SUCCESSES or passed.e_worse > 1
-            more = successes and checked < min(MOST_SUCCESSES, self.max_pairs) and (suspect or not stop)
-            if stop and not more:
-                return stop
-            wanted = _take(next_failures, 0 if stop else min(size, left))
-            await self._round(wanted + _take(next_successes, (size if stop else size // 2) if more else 0))
+            if failed.surely_within(self.min_change):
+                return "small_change"
+            if self.margin is not None:
+                return "evidence"
+        if failed.pairs >= self.max_pairs:
+            return "max_pairs"
+        return None
+
+    def _order(self, runs: Sequence[str]) -> Iterator[str]:
+        """The gate is about the mean of all situations. Taken in turn, the harmed ones might come last."""
+        if self.margin is None or not runs:
+            return cycle(runs)
+        draws = random.Random(f"{self.seed}/{runs[0]}")
+        return (draws.choice(runs) for _ in count())
+
+    def _gate_wants(self, name: str, runs: Sequence[str]) -> bool:
+        """Reads the gate's test of these runs, and says whether it has yet to pass."""
+        if self.margin is None or not runs:
+            return False
+        p_value = p_of_loss(self._pairs_of(runs), self.margin)
+        self._gate_p[name] = min(p_value, self._gate_p.get(name, 1.0))
+        return self._gate_p[name] > self.alpha
+
+    def _gate(self, verdict: Verdict) -> Gate | None:
+        """Failures and successes must both pass, so each may have the whole of alpha."""
+        if self.margin is None:
+            return None
+        p_value = max(self._gate_p.values())
+        return Gate(self.margin, p_value, p_value <= self.alpha and verdict != "worse")
+
+    async def _look_for_crashes(self, runs: Sequence[str]) -> None:
+        untried = [run for run in runs if not self._times[run]][: self.max_pairs]
+        if untried:
+            self._crashes.pairs += await self._played(untried)
+            await self._check_errors()
 
     async def _follow(self, pattern: Pattern, total: int) -> None:
         runs = cycle(sorted(pattern.run_ids, key=lambda run: (self._times[run], run)))
-        while self._tried(pattern.run_ids) < min(MOST_IN_A_PATTERN, self.max_pairs):
+        while self._of(pattern.run_ids).pairs < min(MOST_IN_A_PATTERN, self.max_pairs):
             found = self._finding(pattern, total)
             if found.verdict != "unclear" or max(found.counts.e_better, found.counts.e_worse) < LEANING:
                 return
             await self._round(_take(runs, ROUND // 2))
 
     async def _round(self, runs: Sequence[str]) -> None:
+        pairs = await self._played(runs)
+        self._pairs += pairs
+        self._crashes.pairs += pairs
+        await self._check_errors()
+
+    async def _played(self, runs: Sequence[str]) -> list[Pair]:
         restarts = []
         for run in runs:
             restarts.append((run, self._times[run]))
             self._times[run] += 1
-        self._pairs += await self.play(restarts)
+        return await self.play(restarts)
+
+    async def _check_errors(self) -> None:
+        """Ends the retest on a crash that is new, or on too many errors."""
+        while repeats := self._crashes.next_repeats():
+            self._crashes.note_repeats(repeats[0], await self._played(repeats))
         lost = [pair for pair in self._pairs if pair.detail]
-        if len(lost) > max(self.max_error_rate * len(self._pairs), ROUND // 2) or len(lost) == len(
-            self._pairs
-        ):
+        allowed = max(self.max_error_rate * len(self._pairs), ROUND // 2)
+        too_many = len(lost) > allowed or len(lost) == len(self._pairs)
+        if self._crashes.lasting() or (too_many and self._crashes.new()):
+            raise _Crashed
+        if too_many:
             raise MisstepError(
                 f"{len(lost)} of {len(self._pairs)} pairs of restarts had an error, so there is no verdict. "
                 f"One was {lost[0].detail}"
@@ -143,17 +246,16 @@ class Schedule:
         return Finding(pattern.name, *verdict_of(*p_values, self.alpha), counts, pattern.id)
 
     def _of(self, runs: Sequence[str]) -> Counts:
-        wanted = set(runs)
-        return Counts.of(pair for pair in self._pairs if pair.run_id in wanted)
+        return Counts.of(self._pairs_of(runs))
 
-    def _tried(self, runs: Sequence[str]) -> int:
+    def _pairs_of(self, runs: Sequence[str]) -> list[Pair]:
         wanted = set(runs)
-        return sum(pair.run_id in wanted for pair in self._pairs)
+        return [pair for pair in self._pairs if pair.run_id in wanted]
 
     @property
     def _calls(self) -> int:
-        return sum(pair.calls for pair in self._pairs)
+        return sum(pair.calls for pair in self._crashes.pairs)
 
 
-def _take(runs: Iterator[str], count: int) -> list[str]:
-    return list(islice(runs, count))
+def _take(runs: Iterator[str], size: int) -> list[str]:
+    return list(islice(runs, size))

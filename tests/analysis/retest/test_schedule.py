@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from misstep.analysis.retest.evidence import Counts, Pair
+from misstep.analysis.retest.gate import pairs_to_pass
 from misstep.analysis.retest.schedule import BudgetSpent, Schedule
 from misstep.records.errors import MisstepError
 
@@ -15,15 +16,21 @@ PATTERNS = [
 SUCCESSES = [f"{n}passed" for n in range(20)]
 
 
-def verdict(outcomes, seed=0, most_errors=0.2, **options):
-    """`outcomes(run, rng)` gives the old and the new one."""
+def verdict(outcomes, seed=0, most_errors=0.2, max_pairs=200, **options):
+    """`outcomes(run, rng)` gives the old and the new one, or the kind of its error."""
     rng = random.Random(seed)
 
-    async def play(restarts):
-        drawn = [(run, *outcomes(run, rng)) for run, _ in restarts]
-        return [Pair(*each, 2, "a timeout" if "error" in each else None) for each in drawn]
+    def pair(run):
+        endings = outcomes(run, rng)
+        errors = [None if each in ("success", "failure") else each for each in endings]
+        old, new = ("error" if error else each for each, error in zip(endings, errors, strict=True))
+        return Pair(run, old, new, 2, f"a {errors[1] or errors[0]}" if any(errors) else None, *errors)
 
-    return asyncio.run(Schedule(play, 0.05, 200, most_errors, **options).run(PATTERNS, SUCCESSES))
+    async def play(restarts):
+        return [pair(run) for run, _ in restarts]
+
+    schedule = Schedule(play, 0.05, max_pairs, most_errors, seed=str(seed), **options)
+    return asyncio.run(schedule.run(PATTERNS, SUCCESSES, [*SUCCESSES, *PATTERNS[1].run_ids]))
 
 
 def draw(rng, rate):
@@ -66,16 +73,17 @@ def test_a_fix_that_breaks_successes_is_worse():
 
 def test_errors_that_hide_the_new_recipes_failures_give_no_verdict():
     def hidden(run, rng):
-        return draw(rng, 0.6), draw(rng, 0.6).replace("failure", "error")
+        return draw(rng, 0.6), draw(rng, 0.6).replace("failure", "server")
 
     assert {verdict(hidden, seed, most_errors=1).verdict for seed in range(10)} == {"unclear"}
-    with pytest.raises(MisstepError, match=r"had an error, so there is no verdict\. One was a timeout"):
+    with pytest.raises(MisstepError, match=r"had an error, so there is no verdict\. One was a server"):
         verdict(hidden)
 
 
-def test_errors_are_no_failures():
-    counts = Counts.of([Pair("a", "success", "error")] * 30 + [Pair("a", "success", "success")])
-    assert (counts.after, counts.new_errors, counts.p_values(1, 1)) == (1, 30, (1, 1))
+def test_errors_prove_nothing_and_never_put_their_recipe_ahead():
+    counts = Counts.of([Pair("a", "success", "error")] * 30 + [Pair("a", "failure", "success")] * 2)
+    assert (counts.before, counts.after) == (30 / 32, 2 / 32)
+    assert (counts.new_errors, counts.p_values(1, 1)) == (30, (1, 1))
 
 
 def test_a_round_that_the_budget_cut_does_not_count():
@@ -88,3 +96,74 @@ def test_a_round_that_the_budget_cut_does_not_count():
 
     result = verdict(limited)
     assert (result.verdict, result.stopped, len(result.pairs)) == ("unclear", "budget", 12)
+
+
+def fixed_but(broken, error):
+    return lambda run, rng: (draw(rng, 0.3), error if run in broken else "success")
+
+
+@pytest.mark.parametrize("error", ["system", "tool", "timeout", "context_overflow"])
+@pytest.mark.parametrize("run", ["0common", "4rare", "19passed"])
+def test_a_crash_in_one_situation_is_worse_however_much_else_is_mended(run, error):
+    result = verdict(fixed_but({run}, error))
+    assert (result.verdict, result.stopped) == ("worse", "crash")
+    assert {pair.run_id for pair in result.crashes} == {run}
+
+
+def test_a_crash_that_comes_only_once_is_worse():
+    endings = iter(["system"])
+    assert verdict(lambda run, rng: ("failure", next(endings, "success"))).verdict == "worse"
+
+
+def test_a_crash_that_the_old_recipe_has_too_is_not_new_and_hides_no_other():
+    def crashing(*new):
+        return lambda run, rng: tuple("system" if run in own else "success" for own in (["3passed"], new))
+
+    assert verdict(crashing("3passed")).verdict == "unclear"
+    assert {pair.run_id for pair in verdict(crashing("3passed", "9passed")).crashes} == {"9passed"}
+
+
+def test_code_that_was_always_flaky_is_seldom_called_worse():
+    def flaky(run, rng):
+        return tuple("system" if rng.random() < 0.03 else draw(rng, 0.5) for _ in range(2))
+
+    assert sum(verdict(flaky, seed, most_errors=1).verdict == "worse" for seed in range(100)) <= 10
+
+
+@pytest.mark.parametrize("error", ["server", "timeout"])
+def test_an_outage_of_the_new_recipes_server_is_no_crash(error):
+    def down_after(calls, back_after):
+        clock = iter(range(10_000))
+        return lambda run, rng: ("success", error if calls <= next(clock) < back_after else "success")
+
+    result = verdict(down_after(12, 14))
+    assert (result.verdict, result.crashes) == ("unclear", [])
+    with pytest.raises(MisstepError, match="there is no verdict"):
+        verdict(down_after(12, 10_000))
+
+
+def passes(outcomes, seeds, margin=0.2):
+    options = {"margin": margin, "max_pairs": pairs_to_pass(margin), "most_errors": 1}
+    return sum(verdict(outcomes, seed, **options).gate.passed for seed in range(seeds))
+
+
+def test_a_harmless_change_passes_the_gate():
+    assert passes(lambda run, rng: (draw(rng, 0.7), draw(rng, 0.7)), 100) >= 90
+    assert passes(lambda run, rng: ("success", "success"), 1, margin=0.05) == 1
+
+
+LAST_FAILURES = sorted(run for pattern in PATTERNS for run in pattern.run_ids)[-5:]
+HARMS = {
+    "on failures": lambda run, rng: (draw(rng, 0.7), draw(rng, 0.7 if "passed" in run else 0.5)),
+    "on successes": lambda run, rng: (draw(rng, 0.7), draw(rng, 0.5 if "passed" in run else 0.7)),
+    "in a few situations": lambda run, rng: ("success", "failure" if run in LAST_FAILURES else "success"),
+    "behind errors": lambda run, rng: (
+        "success",
+        draw(rng, 1 if "passed" in run else 0.8).replace("failure", "server"),
+    ),
+}
+
+
+@pytest.mark.parametrize("harm", HARMS)
+def test_a_harm_of_the_margin_passes_the_gate_at_most_alpha_of_the_time(harm):
+    assert passes(HARMS[harm], 200) <= 10
