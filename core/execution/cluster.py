@@ -1,22 +1,24 @@
 """Starts a private Ray on loopback, or joins the user's cluster."""
 
+import inspect
 import logging
 import os
 import secrets
 import socket
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from misstep.execution.reaper import reaping
+from misstep.execution.reaper import kill_marked, reaping
 from misstep.models.telemetry import turn_off_telemetry
-from misstep.records.errors import InputError
+from misstep.records.errors import InputError, MisstepError
 
 _OBJECT_STORE_BYTES = 256 * 2**20
 _QUIET = {"logging_level": logging.CRITICAL, "log_to_driver": False}
+_START_TRIES = 3
 
 
 def import_ray(private: bool) -> Any:
@@ -31,6 +33,9 @@ def import_ray(private: bool) -> Any:
         os.environ.setdefault("RAY_worker_niceness", "0")
         # Left to itself, Ray would write a token into the home folder, and announce it.
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+        # On a busy machine, Ray's own 30 and 60 seconds are too few.
+        os.environ.setdefault("RAY_gcs_server_port_wait_time_s", "120")
+        os.environ.setdefault("RAY_worker_register_timeout_seconds", "300")
     import ray
 
     return ray
@@ -38,7 +43,7 @@ def import_ray(private: bool) -> Any:
 
 @contextmanager
 def without_api_server() -> Iterator[None]:
-    """Keep a head node from starting its API server. This is the only part of Ray that is replaced.
+    """Keep a head node from starting its API server.
 
     With the dashboard off, that process only gathers usage statistics, and asks cloud metadata addresses
     which provider it runs on even when reporting is disabled. Ray has no setting for this.
@@ -57,20 +62,73 @@ def without_api_server() -> Iterator[None]:
 def connected(address: str | None, modules: list[str]) -> Iterator[Any]:
     """Enter in a thread that outlives the work: a private Ray's processes die with it, even on kill -9."""
     ray = import_ray(private=address is None)
-    with nullcontext() if address else reaping():
+    with ExitStack() as held:
+        if address:
+            held.callback(ray.shutdown)
+            _join(ray, address, modules)
+        else:
+            mark = held.enter_context(reaping())
+            held.callback(ray.shutdown)
+            _start(ray, mark)
+        yield ray
+
+
+def _start(ray: Any, mark: str) -> None:
+    for _ in range(_START_TRIES):
         try:
-            if address:
-                _join(ray, address, modules)
-            else:
-                _start(ray)
-            yield ray
-        finally:
-            ray.shutdown()
+            with without_api_server(), _without_waiting_for_agents():
+                ray.init("local", include_dashboard=False, object_store_memory=_OBJECT_STORE_BYTES, **_QUIET)
+            return
+        except Exception as error:  # Ray raises a bare Exception when its node is late.
+            cause = _first_line(error)
+        ray.shutdown()
+        # Ray forgets the processes of a node that did not finish starting.
+        kill_marked(mark)
+    raise MisstepError(
+        f"Ray did not start in {_START_TRIES} tries ({cause}). "
+        "Finished work is kept; if the machine is busy, run the same command when it is less so."
+    )
 
 
-def _start(ray: Any) -> None:
-    with without_api_server():
-        ray.init("local", include_dashboard=False, object_store_memory=_OBJECT_STORE_BYTES, **_QUIET)
+@contextmanager
+def _without_waiting_for_agents() -> Iterator[None]:
+    """Tell a node the ports of its two agents beforehand.
+
+    Otherwise the node dies unless the agents report their ports within 15 seconds, which no setting
+    lengthens. One agent serves the dashboard and metrics, which are not used. Ray marks such ports with -1.
+    """
+    from ray import _raylet
+    from ray._private import services
+
+    original = services.start_raylet
+    unused = (
+        _raylet.METRICS_AGENT_PORT_NAME,
+        _raylet.METRICS_EXPORT_PORT_NAME,
+        _raylet.DASHBOARD_AGENT_LISTEN_PORT_NAME,
+    )
+
+    def start_raylet(*args: Any, **kwargs: Any) -> Any:
+        given = inspect.signature(original).bind(*args, **kwargs).arguments
+        for name in unused:
+            _raylet.persist_port(given["session_dir"], given["node_id"], name, -1)
+        return original(**(given | {"runtime_env_agent_port": _reserved_port()}))
+
+    services.start_raylet = start_raylet
+    try:
+        yield
+    finally:
+        services.start_raylet = original
+
+
+def _reserved_port() -> int:
+    """For a minute after a connection closes, the system gives its port only to a server that names it."""
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()):
+        server.accept()[0].close()
+        return int(server.getsockname()[1])
+
+
+def _first_line(error: Exception) -> str:
+    return (str(error).splitlines() or [type(error).__name__])[0]
 
 
 def _join(ray: Any, address: str, modules: list[str]) -> None:
@@ -81,7 +139,7 @@ def _join(ray: Any, address: str, modules: list[str]) -> None:
             socket.create_connection((parts.hostname, parts.port or 6379), timeout=10).close()
         ray.init(address, runtime_env={"py_modules": modules} if modules else None, **_QUIET)
     except (OSError, ValueError, RuntimeError) as error:
-        cause = (str(error).splitlines() or [type(error).__name__])[0]
+        cause = _first_line(error)
         raise InputError(f"ray.address: cannot join {address} ({cause}). Check `ray status`.") from None
 
 

@@ -17,15 +17,15 @@ MARK = "MISSTEP_OWNER"
 
 
 @contextmanager
-def reaping() -> Iterator[None]:
-    """Covers every process that is started inside, and all of their descendants."""
+def reaping() -> Iterator[str]:
+    """Covers every process that is started inside, and all of their descendants. Yields their mark."""
     mark = secrets.token_hex(16)
     command = [sys.executable, "-P", "-m", __name__, mark]
     with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as reaper:
         # Ray would write its processes' titles over their environment.
         os.environ.update({MARK: mark, "SPT_NOENV": "1"})
         try:
-            yield
+            yield mark
         finally:
             os.environ.pop(MARK, None)
             reaper.kill()
@@ -36,8 +36,7 @@ def _marked(mark: str) -> list[psutil.Process]:
     return [process for process in processes if (process.info["environ"] or {}).get(MARK) == mark]
 
 
-def main(mark: str) -> None:
-    sys.stdin.read()  # The pipe closes however its owner dies.
+def kill_marked(mark: str) -> None:
     while left := _marked(mark):
         for process in left:
             with suppress(psutil.Error):
@@ -46,4 +45,5 @@ def main(mark: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    sys.stdin.read()  # The pipe closes however its owner dies.
+    kill_marked(sys.argv[1])
