@@ -10,6 +10,7 @@ from misstep.domains.tasks.columns import Column, Request
 from misstep.domains.tasks.formats.files import read_file
 from misstep.domains.tasks.rows import RowProblem
 from misstep.domains.traces.documents import whole_file
+from misstep.domains.traces.endings import settled
 from misstep.domains.traces.outcomes import as_outcome, outcome_of
 from misstep.domains.traces.records import BadRecord, Trace, TraceOutcome
 from misstep.domains.traces.values import clean, has, parsed, text_of
@@ -24,6 +25,7 @@ _REPORT: dict[str, TraceOutcome] = {
     "empty_patch_ids": "failure",
     "error_ids": "error",
 }
+_SAY_NOTHING = ("submitted_ids", "completed_ids")
 
 
 class Columns:
@@ -35,7 +37,7 @@ class Columns:
 
     @property
     def unused(self) -> list[str]:
-        return [key for key in self._joined if key not in self._used]
+        return [key for key, outcome in self._joined.items() if key not in self._used and outcome != "error"]
 
     def run_in(self, record: Any) -> Any:
         """The record, as one whose `messages` are those that the recipe names."""
@@ -67,11 +69,9 @@ class Columns:
             self._used |= {key} & self._joined.keys()
         if trace.label and outcome == "success":
             raise BadRecord("it has a label, but the outcome that the recipe names is a success")
-        return (
-            trace
-            if trace.label or not outcome or trace.outcome == "error"
-            else replace(trace, outcome=outcome)
-        )
+        if trace.label or not outcome:
+            return trace
+        return replace(trace, outcome=settled(outcome, trace.outcome == "error"))
 
 
 def _field(record: Any, path: str, key: str) -> Any:
@@ -105,6 +105,17 @@ def _stated(value: Any) -> TraceOutcome:
     return outcome
 
 
+def _reported(report: dict[str, Any]) -> dict[str, TraceOutcome]:
+    """SWE-bench lists a run as unresolved and again under what went wrong, such as `infra_failure_ids`."""
+    found = {text_of(key): outcome for name, outcome in _REPORT.items() for key in report.get(name, ())}
+    for name, keys in report.items():
+        if name.endswith("_ids") and name not in (*_REPORT, *_SAY_NOTHING):
+            found |= {
+                key: settled(found.get(key, "unknown"), broken=True) for key in map(text_of, keys or ())
+            }
+    return found
+
+
 def _read_outcomes(path: Path, spec: OutcomeFile) -> dict[str, TraceOutcome]:
     """A table, an object by id, or SWE-bench's report."""
     with suppress(BadRecord):
@@ -114,9 +125,7 @@ def _read_outcomes(path: Path, spec: OutcomeFile) -> dict[str, TraceOutcome]:
             and not (spec.id or data.keys() & _IDS)
         ):
             if data.keys() & _REPORT.keys():
-                return {
-                    text_of(key): outcome for name, outcome in _REPORT.items() for key in data.get(name, ())
-                }
+                return _reported(data)
             return {
                 k: _stated(_field(v, spec.outcome, "outcome") if spec.outcome else v) for k, v in data.items()
             }

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from misstep.domains.traces.messages import Message, tell
-from misstep.domains.traces.records import BadRecord
+from misstep.domains.traces.records import BadRecord, TraceOutcome
 from misstep.domains.traces.spans import Span
 from misstep.domains.traces.transcript import Transcript
 from misstep.domains.traces.values import parsed, text_of
@@ -21,6 +21,8 @@ class Exchange:
     arguments: str = ""
     """Those that a tool was run with."""
     asks_model: bool = False
+    unfinished: bool = False
+    """Whether the server cut, filtered or paused the reply."""
 
     @property
     def by_model(self) -> bool:
@@ -45,6 +47,17 @@ def transcribe(
             tell(transcript, message, speaker(exchange.span) or "assistant")
             history.note(message)
     return transcript
+
+
+def ending_of(spans: Sequence[Span], exchanges: Sequence[Exchange]) -> TraceOutcome:
+    """An error if the outermost span or the last model call broke. A tool's error is only its result."""
+    calls = [each for each in exchanges if each.asks_model or each.by_model]
+    steps = {each.span.id for each in exchanges if each.asks_model or each.outputs}
+    if any(span.error for span in spans if not span.parent and span.id not in steps):
+        return "error"
+    last = max(calls, key=lambda each: each.span.start, default=None)
+    around_last = [each for each in calls if last and each.span.holds(last.span)]
+    return "error" if any(each.span.error or each.unfinished for each in around_last) else "unknown"
 
 
 def _require_replies(exchanges: Sequence[Exchange]) -> None:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from misstep.domains.traces.endings import broke, settled
 from misstep.domains.traces.records import TraceOutcome
 from misstep.domains.traces.values import dig, first, parsed
 
@@ -29,6 +30,12 @@ def as_outcome(value: Any) -> TraceOutcome:
 def outcome_of(record: Any) -> TraceOutcome:
     if dig(record, "error") or dig(record, "info", "error"):
         return "error"
+    statuses = (first(part, "exit_status", "termination_reason") for part in (record, dig(record, "info")))
+    ungraded = (first(part, "infra_failure", "error_eval") for part in (record, dig(record, "report")))
+    return settled(_graded(record), any(map(broke, statuses)) or any(ungraded))
+
+
+def _graded(record: Any) -> TraceOutcome:
     if isinstance(stated := dig(record, "outcome"), str) and as_outcome(stated) != "unknown":
         return as_outcome(stated)
     score = first(record, "reward", "success", "is_correct", "correct", "resolved", "passed")

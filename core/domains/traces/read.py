@@ -80,7 +80,11 @@ def _longest_of_each_log(records: Iterator[Trace | Rejected]) -> Iterator[Trace 
     """A log has a run again at each of its calls. A call that a later one goes on from is no run."""
     calls, continued = Spool(), set[str]()
     for record in records:
-        if isinstance(record, Trace) and record.format == api_log.NAME and record.outcome == "unknown":
+        if (
+            isinstance(record, Trace)
+            and record.format == api_log.NAME
+            and record.outcome in ("unknown", "error")
+        ):
             # A history may lack the reasoning that its reply had.
             texts = [step.content.rpartition("</think>\n")[2] for step in record.steps]
             *prefixes, whole = accumulate(texts, digest, initial=record.question)

@@ -10,7 +10,7 @@ _KNOWN: dict[StopReason, str] = {
     "length": "length model_length max_length max_tokens max_output_tokens token_limit",
     "pause": "pause_turn compaction",
 }
-_REASONS = {word: reason for reason, words in _KNOWN.items() for word in words.split()}
+REASONS = {word: reason for reason, words in _KNOWN.items() for word in words.split()}
 _WITHHELD = (
     "content_filter",
     "refusal",
@@ -35,8 +35,8 @@ def ending_of(*given: object) -> StopReason:
             raise RunError("refused", f"the server's content filter withheld the reply ({word[:80]})")
         if word == "model_context_window_exceeded":
             raise RunError("context_overflow", "the reply was cut at the model's window")
-        if word not in _REASONS:
+        if word not in REASONS:
             raise Unusable(f"the reply ended in {word[:80]!r}, which is not known to mean that it is whole")
         if ending == "end":
-            ending = _REASONS[word]
+            ending = REASONS[word]
     return ending

@@ -3,6 +3,7 @@
 from typing import Any
 
 from misstep.domains.traces.bodies import replied, sent
+from misstep.domains.traces.endings import reply_broke
 from misstep.domains.traces.formats.openai_chat import finish
 from misstep.domains.traces.messages import tell
 from misstep.domains.traces.records import BadRecord, Trace
@@ -29,12 +30,10 @@ def read(record: Any) -> Trace:
     response = parsed(first(response, "body") or response)
     broken = status >= 400 or dig(response, "error") or dig(response, "status") == "failed"
     transcript = Transcript()
-    for message in [
-        *sent(request),
-        *([] if broken else replied(record if has(record, "choices") else response)),
-    ]:
+    reply = record if has(record, "choices") else response
+    for message in [*sent(request), *([] if broken else replied(reply))]:
         tell(transcript, message)
-    return finish(transcript, NAME, record, broken=bool(broken))
+    return finish(transcript, NAME, record, broken=bool(broken) or reply_broke(reply))
 
 
 def _request(record: Any) -> Any:

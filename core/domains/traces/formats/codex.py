@@ -11,6 +11,7 @@ from misstep.domains.traces.values import dig, has, text_of
 
 NAME = "codex"
 _KINDS = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")
+_ABORTED = "turn_aborted"
 # Codex sends these in the user's name.
 _CONTEXT = re.compile(
     r"\s*(?:<(?:environment_context|user_instructions|permissions|turn_aborted|INSTRUCTIONS)"
@@ -23,12 +24,18 @@ def parts_in(value: Any, last: str | None) -> list[tuple[str, Any]] | None:
         return None
     if value["type"] == "session_meta":
         return [(text_of(dig(value, "payload", "id")), {"type": "session_meta"})]
-    kept = value["type"] == "response_item" or dig(value, "payload", "type") in ("error", "stream_error")
+    kept = value["type"] == "response_item" or dig(value, "payload", "type") in (
+        "error",
+        "stream_error",
+        _ABORTED,
+    )
     return [(last or "1", value)] if kept else []
 
 
 def record_of(run: str, parts: list[Any]) -> Any:
-    return {"codex_lines": parts}
+    """A turn that was aborted counts only if the session did not go on after it."""
+    earlier = [part for part in parts[:-1] if dig(part, "payload", "type") != _ABORTED]
+    return {"codex_lines": [*earlier, *parts[-1:]]}
 
 
 def matches(record: Any) -> bool:
@@ -37,7 +44,9 @@ def matches(record: Any) -> bool:
 
 def read(record: Any) -> Trace:
     lines, transcript = record["codex_lines"], Transcript()
-    for message in read_items([line["payload"] for line in lines if line["type"] == "response_item"]):
+    said = read_items([line["payload"] for line in lines if line["type"] == "response_item"])
+    for message in said:
         if not (message.role == "user" and _CONTEXT.match(message.text)):
             tell(transcript, message)
-    return transcript.finish(NAME, record, outcome="error" if lines[-1]["type"] == "event_msg" else "unknown")
+    broken = lines[-1]["type"] == "event_msg" or (said and said[-1].text.startswith(f"<{_ABORTED}>"))
+    return transcript.finish(NAME, record, outcome="error" if broken else "unknown")

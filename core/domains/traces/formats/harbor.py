@@ -4,14 +4,13 @@ import json
 from dataclasses import replace
 from typing import Any
 
+from misstep.domains.traces.endings import broke, settled
 from misstep.domains.traces.outcomes import as_outcome
 from misstep.domains.traces.records import Trace, TraceOutcome
 from misstep.domains.traces.values import clean, has, objects, text_of
 from misstep.records.ids import digest
 
 NAME = "harbor"
-# An agent that used up its time is still graded. Any other exception is the harness's.
-_AGENTS_OWN = (None, "AgentTimeoutError")
 
 
 def record_of(task: Any, trajectories: list[Any], rewards: Any, exception: Any) -> dict[str, Any]:
@@ -34,8 +33,9 @@ def graded(record: Any, trace: Trace) -> Trace:
     rewards = record["rewards"] or {}
     outcomes = {*map(as_outcome, [rewards["reward"]] if "reward" in rewards else rewards.values())}
     outcome: TraceOutcome = outcomes.pop() if len(outcomes) == 1 else "unknown"
-    if record["exception"] not in _AGENTS_OWN and outcome != "success":
-        outcome = "error"
+    # An agent that Harbor stopped at its timeout leaves a trajectory that looks broken, and is still graded.
+    broken = broke(record["exception"]) if record["exception"] else trace.outcome == "error"
+    outcome = settled(outcome, broken)
     name, task_id = digest(json.dumps(record, sort_keys=True)), clean(text_of(record["task_name"]))
     return replace(
         trace, format=NAME, id=name, task_id=task_id, outcome="failure" if trace.label else outcome

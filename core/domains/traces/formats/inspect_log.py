@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from misstep.domains.traces.endings import reply_broke, settled
 from misstep.domains.traces.messages import content_of, tell_all
 from misstep.domains.traces.records import BadRecord, Trace, TraceOutcome
 from misstep.domains.traces.transcript import Transcript
@@ -9,6 +10,8 @@ from misstep.domains.traces.values import dig, has, objects, text_of
 
 NAME = "inspect"
 _ATTACHMENT = "attachment://"
+# The budgets that a task gives its agent.
+_OWN_LIMITS = (None, "message", "turn", "token", "cost", "time", "working", "custom")
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0, "yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
 
 
@@ -68,13 +71,18 @@ def _resolved(value: Any, attachments: dict[str, Any]) -> Any:
 
 
 def _outcome(sample: dict[str, Any]) -> TraceOutcome:
+    if sample.get("error") or sample.get("invalidation"):
+        return "error"
+    limit, output = dig(sample, "limit", "type") or sample.get("limit"), sample.get("output")
+    return settled(_scored(sample), limit not in _OWN_LIMITS or dig(output, "error") or reply_broke(output))
+
+
+def _scored(sample: dict[str, Any]) -> TraceOutcome:
     """Scorers that disagree, or that score on a scale other than 0 to 1, settle nothing."""
     values = [dig(score, "value") for score in (sample.get("scores") or {}).values()]
     marks = [_GRADES.get(value) if isinstance(value, str) else value for value in values]
     known = [mark for mark in marks if isinstance(mark, int | float) and 0 <= mark <= 1]
     passed = {mark == 1 for mark in known}
-    if sample.get("error"):
-        return "error"
     if len(passed) != 1 or len(known) < len(marks):
         return "unknown"
     return "success" if True in passed else "failure"

@@ -3,7 +3,8 @@
 from typing import Any
 
 from misstep.domains.traces.bodies import replied, sent
-from misstep.domains.traces.exchanges import Exchange, transcribe
+from misstep.domains.traces.endings import reply_broke
+from misstep.domains.traces.exchanges import Exchange, ending_of, transcribe
 from misstep.domains.traces.messages import Message, content_of, is_message, messages_of
 from misstep.domains.traces.records import BadRecord, Trace
 from misstep.domains.traces.spans import Span, nanoseconds
@@ -50,8 +51,7 @@ def read(record: Any) -> Trace:
         raise BadRecord("it has no generation among its observations")
     exchanges = [exchange for span, each in found if (exchange := _exchange(span, each))]
     transcript = transcribe([span for span, _ in found], exchanges, lambda span: span.attributes["agent"])
-    broken = any(span.error and not span.parent for span, _ in found)
-    return transcript.finish(NAME, record, outcome="error" if broken else "unknown")
+    return transcript.finish(NAME, record, outcome=ending_of([span for span, _ in found], exchanges))
 
 
 def _is_observation(value: Any) -> bool:
@@ -82,7 +82,7 @@ def _exchange(span: Span, raw: dict[str, Any]) -> Exchange | None:
         except BadRecord:
             # It is what the model gave, such as an object that was asked for.
             outputs = [Message("assistant", text_of(output))]
-        return Exchange(span, sent(given), outputs, asks_model=True)
+        return Exchange(span, sent(given), outputs, asks_model=True, unfinished=reply_broke(output))
     if raw["type"] not in ("TOOL", "RETRIEVER"):
         return None
     if is_message(parsed(output)):

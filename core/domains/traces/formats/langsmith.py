@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from misstep.domains.traces.bodies import conversation, replied, sent
-from misstep.domains.traces.exchanges import Exchange, transcribe
+from misstep.domains.traces.endings import broke, reply_broke, settled
+from misstep.domains.traces.exchanges import Exchange, ending_of, transcribe
 from misstep.domains.traces.messages import Message, content_of, is_message, messages_of, tell
 from misstep.domains.traces.records import BadRecord, Trace
 from misstep.domains.traces.spans import Span, nanoseconds
@@ -51,7 +52,7 @@ def read(record: Any) -> Trace:
         NAME,
         record,
         task_id=root.get("reference_example_id"),
-        outcome="error" if root.get("error") else "unknown",
+        outcome=settled(ending_of([], exchanges), root.get("error") or broke(root.get("status"))),
     )
 
 
@@ -79,7 +80,13 @@ def _exchange(span: Span, run: dict[str, Any]) -> Exchange | None:
     outputs = run.get("outputs")
     if run.get("run_type") == "llm":
         reply = outputs["output"] if outputs and outputs.keys() == {"output"} else outputs
-        return Exchange(span, sent(run.get("inputs")), replied(reply or None), asks_model=True)
+        return Exchange(
+            span,
+            sent(run.get("inputs")),
+            replied(reply or None),
+            asks_model=True,
+            unfinished=reply_broke(reply),
+        )
     if run.get("run_type") not in ("tool", "retriever"):
         return None
     result: Any = first(outputs, "output", "documents") if outputs and len(outputs) == 1 else outputs

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from misstep.domains.traces.bodies import replied
+from misstep.domains.traces.endings import broke, settled
 from misstep.domains.traces.formats.swe_agent import outcome_of
 from misstep.domains.traces.items import is_item, read_items
 from misstep.domains.traces.messages import messages_of, tell
@@ -26,9 +27,11 @@ def matches(record: Any) -> bool:
 
 def read(record: Any) -> Trace:
     transcript, last_reply, submitted = Transcript(), None, ""
+    status = None
     for raw in objects(record if isinstance(record, list) else record["messages"], "messages"):
         if raw.get("role") == "exit":
             submitted = text_of(dig(raw, "extra", "submission"))
+            status = dig(raw, "extra", "exit_status")
             continue
         for message in (
             replied(raw)
@@ -58,5 +61,5 @@ def read(record: Any) -> Trace:
         record,
         task_id=dig(record, "instance_id"),
         answer=dig(record, "info", "submission") or submitted,
-        outcome=outcome_of(record, limits=("LimitsExceeded",)),
+        outcome=settled(outcome_of(record, limits=("LimitsExceeded",)), broke(status)),
     )

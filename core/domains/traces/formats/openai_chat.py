@@ -3,6 +3,7 @@
 from typing import Any
 
 from misstep.domains.traces.bodies import conversation
+from misstep.domains.traces.endings import reply_broke, settled
 from misstep.domains.traces.items import is_item
 from misstep.domains.traces.messages import is_message, tell
 from misstep.domains.traces.outcomes import outcome_of
@@ -29,12 +30,14 @@ def matches(record: Any) -> bool:
 
 def read(record: Any) -> Trace:
     transcript = Transcript(instruction_of(record))
-    for message in conversation(_messages(record)):
+    raws = parsed(_messages(record))
+    for message in conversation(raws):
         tell(transcript, message)
-    return finish(transcript, NAME, record)
+    last = [raw for raw in raws[-1:] if raw.get("role") != "tool"]
+    return finish(transcript, NAME, record, broken=reply_broke(last))
 
 
-def finish(transcript: Transcript, name: str, record: Any, broken: bool = False) -> Trace:
+def finish(transcript: Transcript, name: str, record: Any, broken: bool) -> Trace:
     tau = bool(instruction_of(record))
     return transcript.finish(
         name,
@@ -42,7 +45,7 @@ def finish(transcript: Transcript, name: str, record: Any, broken: bool = False)
         task_id=first(record, "task_id", "instance_id", "id", "custom_id"),
         gold=gold_of(record),
         answer=dig(record, "final_answer"),
-        outcome="error" if broken else outcome_of(record),
+        outcome=settled(outcome_of(record), broken),
         credit=TAU_CREDIT if tau else None,
         licence="MIT" if tau else None,
     )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from misstep.domains.traces.endings import settled
 from misstep.domains.traces.messages import Message, content_of, messages_of, tell
 from misstep.domains.traces.outcomes import outcome_of
 from misstep.domains.traces.records import BadRecord, Trace
@@ -68,8 +69,7 @@ def read(record: Any) -> Trace:
     for message in messages:
         tell(transcript, message)
     outcome = outcome_of(record | {"error": None}) if isinstance(record, dict) else "unknown"
-    if error and outcome != "success" and not any(limit in error for limit in _LIMITS):
-        outcome = "error"
+    outcome = settled(outcome, error and not any(limit in error for limit in _LIMITS))
     patch = dig(record, "test_result", "git_patch")
     return transcript.finish(NAME, record, task_id=dig(record, "instance_id"), answer=patch, outcome=outcome)
 

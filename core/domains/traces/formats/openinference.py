@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from misstep.domains.traces.exchanges import Exchange, transcribe
+from misstep.domains.traces.endings import broke, reply_broke
+from misstep.domains.traces.exchanges import Exchange, ending_of, transcribe
 from misstep.domains.traces.formats import otel_genai
 from misstep.domains.traces.messages import Message, messages_of
 from misstep.domains.traces.records import Trace
@@ -21,7 +22,7 @@ def read(record: Any) -> Trace:
     spans = spans_of(record)
     exchanges = [exchange for span in spans if (exchange := _exchange(span))]
     transcript = transcribe(spans, exchanges, _agent, _question(spans))
-    return transcript.finish(NAME, record, task_id=record["trace_id"])
+    return transcript.finish(NAME, record, task_id=record["trace_id"], outcome=ending_of(spans, exchanges))
 
 
 def _question(spans: list[Span]) -> str:
@@ -52,9 +53,10 @@ def _exchange(span: Span) -> Exchange | None:
         if not inputs and (prompt := text_of(attributes.get("input.value"))):
             inputs = [Message("user", prompt)]
         outputs = _messages(span, "llm.output_messages", "assistant")[:1]
-        return Exchange(
-            span, inputs, outputs or ([Message("assistant", output)] if output else []), asks_model=True
-        )
+        if output and not outputs:
+            outputs = [Message("assistant", output)]
+        unfinished = broke(attributes.get("llm.finish_reason")) or reply_broke(output)
+        return Exchange(span, inputs, outputs, asks_model=True, unfinished=unfinished)
     if kind not in ("TOOL", "RETRIEVER"):
         return None
     if documents := indexed(attributes, "retrieval.documents"):

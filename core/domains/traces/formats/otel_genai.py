@@ -3,7 +3,8 @@
 from typing import Any
 
 from misstep.domains.traces.bodies import replied, sent
-from misstep.domains.traces.exchanges import Exchange, transcribe
+from misstep.domains.traces.endings import broke, reply_broke
+from misstep.domains.traces.exchanges import Exchange, ending_of, transcribe
 from misstep.domains.traces.messages import Message, messages_of
 from misstep.domains.traces.records import BadRecord, Trace
 from misstep.domains.traces.spans import Span, indexed, keys_in, spans_of
@@ -31,7 +32,7 @@ def read(record: Any) -> Trace:
             "its spans hold no messages; record them with OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
         )
     transcript = transcribe(spans, exchanges, agent_of)
-    return transcript.finish(NAME, record, task_id=record["trace_id"])
+    return transcript.finish(NAME, record, task_id=record["trace_id"], outcome=ending_of(spans, exchanges))
 
 
 def agent_of(span: Span) -> str:
@@ -54,15 +55,16 @@ def exchange_of(span: Span) -> Exchange:
             span, [], [Message("tool", text_of(output) or span.error, name, call_id=call_id)], arguments
         )
     if attributes.get(f"{_ADK}llm_response", "{}") != "{}":
-        return Exchange(
-            span, sent(attributes.get(f"{_ADK}llm_request")), replied(attributes[f"{_ADK}llm_response"])
-        )
+        request, response = attributes.get(f"{_ADK}llm_request"), attributes[f"{_ADK}llm_response"]
+        return Exchange(span, sent(request), replied(response), unfinished=reply_broke(response))
     inputs = _messages(span, "gen_ai.input.messages", "gen_ai.prompt", "user")
     outputs = _messages(span, "gen_ai.output.messages", "gen_ai.completion", "assistant", most=1)
     if not outputs and "gen_ai.output" in attributes:
         outputs = [_any_agent_reply(attributes["gen_ai.output"])]
     asks = attributes.get(_OPERATION) in ("chat", "call_llm", "text_completion", "generate_content")
-    return Exchange(span, inputs, outputs, asks_model=asks)
+    reasons = first(attributes, "gen_ai.response.finish_reasons", "gen_ai.completion.0.finish_reason")
+    unfinished = broke(reasons) or reply_broke(attributes.get("gen_ai.output.messages"))
+    return Exchange(span, inputs, outputs, asks_model=asks, unfinished=unfinished)
 
 
 def _messages(span: Span, key: str, older_prefix: str, role: str, most: int | None = None) -> list[Message]:

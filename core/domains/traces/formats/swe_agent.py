@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from misstep.domains.traces.endings import broke, settled
 from misstep.domains.traces.messages import messages_of, tell
 from misstep.domains.traces.records import Trace, TraceOutcome
 from misstep.domains.traces.transcript import Transcript
@@ -39,6 +40,13 @@ def read(record: Any) -> Trace:
 
 def outcome_of(record: Any, limits: tuple[str, ...]) -> TraceOutcome:
     """To submit a patch is not to succeed: the tests run elsewhere. To stop with none is to fail."""
+    info = dig(record, "info")
+    # A harness that was killed leaves the status empty.
+    broken = has(info, "exit_status") and (not info["exit_status"] or broke(info["exit_status"]))
+    return settled(_graded(record, limits), broken)
+
+
+def _graded(record: Any, limits: tuple[str, ...]) -> TraceOutcome:
     for resolved in (dig(record, "resolved"), dig(record, "info", "resolved")):
         if isinstance(resolved, bool):
             return "success" if resolved else "failure"

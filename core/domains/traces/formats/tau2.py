@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from misstep.domains.traces.endings import broke, settled
 from misstep.domains.traces.messages import tell_all
 from misstep.domains.traces.outcomes import as_outcome
 from misstep.domains.traces.records import BadRecord, Trace
@@ -9,7 +10,6 @@ from misstep.domains.traces.transcript import Transcript
 from misstep.domains.traces.values import dig, has, objects, text_of
 
 NAME = "tau2"
-_BROKEN = ("infrastructure_error", "unexpected_error", "user_error", "context_window_exceeded", "timeout")
 _INSTRUCTIONS = ("reason_for_call", "known_info", "unknown_info", "task_instructions")
 
 
@@ -37,11 +37,11 @@ def read(record: Any) -> Trace:
     transcript = Transcript("\n".join(filter(None, lines)))
     for message in objects(record["messages"], "messages"):
         tell_all(transcript, *message.get("tool_messages", [message]))
-    broken = record["termination_reason"] in _BROKEN
+    broken = broke(record["termination_reason"])
     return transcript.finish(
         NAME,
         record,
         task_id=record["task_id"],
         gold=dig(record, "task", "evaluation_criteria"),
-        outcome="error" if broken else as_outcome(dig(record, "reward_info", "reward")),
+        outcome=settled(as_outcome(dig(record, "reward_info", "reward")), broken),
     )
