@@ -17,6 +17,7 @@ from typing import IO
 
 from misstep.domains.workspace.container import Container
 from misstep.domains.workspace.files import Blocks, Changes, Node, parents, store
+from misstep.domains.workspace.git_index import Facts
 from misstep.records.errors import RunError
 
 Listing = dict[str, bytes]
@@ -38,6 +39,7 @@ _TYPES = {
 # A node has no field for its owner and group, so they lie above its permission bits. Root's are zero.
 _USER_SHIFT, _GROUP_SHIFT = 12, 44
 _FETCHED_AT_ONCE = 64
+_UNPACK = "tar -xpf - -C / --numeric-owner --same-owner"
 
 
 def fill(container: Container, script: str, stdin: IO[bytes] | None = None) -> str:
@@ -56,8 +58,32 @@ def listing(container: Container, since: str) -> Listing:
         rf"find / -mindepth 1 \( {skipped} \) -prune"
         r" -o -type f -printf '%P\0f %m %U %G %T@ %s'"
         rf" \( -newerct @{since} -printf ' %C@ %D:%i\0' -o -printf '\0' \)"
-        r" -o -type l -printf '%P\0l 0 %U %G %l\0' -o \( -type d -o -type p \) -printf '%P\0%y %m %U %G \0'"
+        r" -o -type l -printf '%P\0l 0 %U %G %T@ %l\0'"
+        # The engine writes to these folders when a container starts, so their times say nothing.
+        r" -o -type d \( -path /etc -o -path /run \) -printf '%P\0d %m %U %G 0 \0'"
+        r" -o \( -type d -o -type p \) -printf '%P\0%y %m %U %G %T@ \0'"
     )
+    return _listed(container, script)
+
+
+def facts_in(container: Container, folders: Iterable[str]) -> dict[str, Facts]:
+    """What git would note of each file in these folders."""
+    starts = shlex.join(f"/{folder}" for folder in folders)
+    listed = _listed(container, rf"find {starts} -xdev ! -type d -printf '%p\0%C@ %T@ %D %i\0'")
+    found = {}
+    for path, entry in listed.items():
+        ctime, mtime, device, inode = entry.split()
+        found[path.lstrip("/")] = Facts.of(_nanoseconds(ctime), _nanoseconds(mtime), int(device), int(inode))
+    return found
+
+
+def _nanoseconds(time: bytes) -> int:
+    """The fraction counts forward even if the seconds are negative."""
+    seconds, _, fraction = time.partition(b".")
+    return int(seconds) * 10**9 + int(fraction[:9].ljust(9, b"0"))
+
+
+def _listed(container: Container, script: str) -> Listing:
     with container.output(f"{script}; printf end") as output:
         *fields, last = output.read().split(b"\0")
     if last != b"end" or len(fields) % 2:
@@ -71,13 +97,11 @@ def is_file(entry: bytes) -> bool:
 
 def node_of(entry: bytes, names: tuple[str, ...] = ()) -> Node:
     """`names` has a file's blocks."""
-    letter, mode, user, group, rest = entry.split(b" ", 4)
+    letter, mode, user, group, changed, rest = entry.split(b" ", 5)
     kind, bits = _KINDS[letter], int(mode, 8) | int(user) << _USER_SHIFT | int(group) << _GROUP_SHIFT
     if kind == "file":
-        # The fraction counts forward even if the seconds are negative.
-        seconds, _, fraction = rest.split()[0].partition(b".")
-        return kind, bits, int(seconds) * 10**9 + int(fraction[:9].ljust(9, b"0")), names
-    return kind, bits, 0, os.fsdecode(rest) if kind == "link" else None
+        return kind, bits, _nanoseconds(changed), names
+    return kind, bits, _nanoseconds(changed), os.fsdecode(rest) if kind == "link" else None
 
 
 def aliases(changed: Mapping[str, bytes | None]) -> dict[str, Node]:
@@ -133,12 +157,22 @@ def write(container: Container, image: Listing, changes: Changes, blocks: Blocks
     replaced = [path for path in new if path in image and node_of(image[path])[0] != kind(path)]
     gone = [path for path in changes.keys() - new.keys() if in_a_folder(path)]
     # Deletions come last: tar may need a library that the snapshot has in a newer version.
-    script = f"{_removal(replaced)}; tar -xpf - -C / --numeric-owner --same-owner; {_removal(gone)}"
+    script = f"{_removal(replaced)}; {_UNPACK}; {_removal(gone)}; {_folder_times(image, changes)}"
     with tempfile.TemporaryFile() as packed:
         with tarfile.open(fileobj=packed, mode="w", format=tarfile.PAX_FORMAT) as archive:
             _pack(archive, new, blocks)
         packed.seek(0)
         return fill(container, script, packed)
+
+
+def overwrite(container: Container, nodes: Mapping[str, Node], blocks: Blocks) -> None:
+    """Files that are there already. They are written in place, so their folders keep their times."""
+    with tempfile.TemporaryFile() as packed:
+        with tarfile.open(fileobj=packed, mode="w", format=tarfile.PAX_FORMAT) as archive:
+            _pack(archive, nodes, blocks)
+        packed.seek(0)
+        with container.output(f"{_UNPACK} --overwrite", packed):
+            pass
 
 
 def first_mismatch(image: Listing, now: Listing, changes: Changes) -> str | None:
@@ -167,8 +201,27 @@ def _pack(archive: tarfile.TarFile, nodes: Mapping[str, Node], blocks: Blocks) -
             member.linkname = data if kind == "link" else f"./{data}"
         elif kind == "file":
             content = b"".join([next(fetched) for _ in data])
-            member.size, member.pax_headers = len(content), {"mtime": f"{Decimal(int(changed)).scaleb(-9):f}"}
+            member.size = len(content)
+        # Earlier snapshots have times for files alone.
+        if changed or kind == "file":
+            member.pax_headers = {"mtime": _seconds(changed)}
         archive.addfile(member, io.BytesIO(content))
+
+
+def _seconds(nanoseconds: int) -> str:
+    return f"{Decimal(int(nanoseconds)).scaleb(-9):f}"
+
+
+def _folder_times(image: Listing, changes: Changes) -> str:
+    """A script that puts back the folders' times which `tar` does not set, or which `rm` changes after it."""
+    touched = {path.rpartition("/")[0] for path in changes} - changes.keys()
+    touched |= {path.rpartition("/")[0] for path, node in changes.items() if not node}
+    commands = [":"]
+    for folder in sorted(touched):
+        node = changes.get(folder, node_of(image[folder]) if folder in image else None)
+        if node and node[0] == "folder" and node[2]:
+            commands.append(shlex.join(["touch", "-chd", f"@{_seconds(node[2])}", f"/{folder}"]))
+    return "; ".join(commands)
 
 
 def _printed(paths: Iterable[str]) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cached_property
 
-from misstep.domains.workspace import container_files
+from misstep.domains.workspace import container_files, container_git
 from misstep.domains.workspace.container import Container, Settings
 from misstep.domains.workspace.container_engine import Engine
 from misstep.domains.workspace.container_files import is_file, node_of
@@ -115,13 +115,16 @@ class ContainerFiles:
         nodes = {
             path: node_of(e, self._saved.get((path, e), ())) if e else None for path, e in changed.items()
         }
-        return self._image.name, nodes | linked
+        changes = nodes | linked
+        indexes = container_git.portable_indexes(container, self._image.listing, changes, blocks)
+        return self._image.name, changes | indexes
 
     def restore(self, image: str, changes: Changes, blocks: Blocks) -> None:
         self._require(image)
         with self._new_container() as container:
             listing = self._image.listing
             self._since = container_files.write(container, listing, changes, blocks)
+            container_git.settle_indexes(container, listing, changes)
             now = container_files.listing(container, self._since)
             if (path := container_files.first_mismatch(listing, now, changes)) is not None:
                 raise RunError("environment", f"{'/' + path!r} was not restored as the snapshot has it")

@@ -129,6 +129,20 @@ def walk(folder: Path) -> Iterator[tuple[str, os.stat_result]]:
             os.chmod(path, old)
 
 
+def outline(folder: Path) -> Tree:
+    """Each path's kind and each link's target. No file is read."""
+    tree: Tree = {}
+    for path, status in walk(folder):
+        bits = stat.S_IFMT(status.st_mode)
+        if bits == stat.S_IFREG:
+            tree[path] = "file", 0, 0, ()
+        elif bits == stat.S_IFLNK:
+            tree[path] = "link", 0, 0, os.readlink(f"{folder}/{path}")
+        else:
+            tree[path] = _KINDS.get(bits, "whiteout"), 0, 0, None
+    return tree
+
+
 class Reader:
     """Reads a folder again and again, and opens only the files that have changed.
 

@@ -24,7 +24,9 @@ from misstep.domains.workspace.bubblewrap import (
 )
 from misstep.domains.workspace.dockerfile import Builder
 from misstep.domains.workspace.files import BLOCK_BYTES, FOLDER, Blocks, Reader, Tree, block_name
+from misstep.domains.workspace.git_index import portable
 from misstep.domains.workspace.process import Ended, Order
+from misstep.domains.workspace.repositories import LocalFiles
 from misstep.domains.workspace.runtime import MAX_FILES, Limits, Source
 from misstep.domains.workspace.shell import ShellState, unpacking
 from misstep.records.errors import RunError
@@ -64,6 +66,7 @@ class Image:
         }
         self._locked = _locked_blocks(folder, tree)
         self.usage = usage(folder)
+        self.indexes = list(LocalFiles(tree, folder).indexes)
 
     def putter(self, blocks: Blocks) -> Callable[[str, bytes], None]:
         return lambda name, block: None if name in self._places else blocks.put(name, block)
@@ -191,12 +194,13 @@ def build_image(source: Source, limits: Limits, access: Access) -> Image:
             (folder / path).write_text(text)
             (folder / path).chmod(0o644)
         first = _fill(folder, source, limits, access)
-        tree = _finish(folder, links, bare)
         own = Reader(source.folder).read(lambda name, block: None) if source.folder else {}
+        copied = frozenset(files.blocks_in(own))
+        tree = _finish(folder, links, bare, copied)
     except BaseException:
         files.remove(folder)
         raise
-    image = Image(folder, tree, frozenset(files.blocks_in(own)))
+    image = Image(folder, tree, copied)
     image.first = first
     return image
 
@@ -228,9 +232,16 @@ def _fill(folder: Path, source: Source, limits: Limits, access: Access) -> Shell
     return ShellState(source.workdir or state.folder, state.variables)
 
 
-def _finish(folder: Path, links: Tree, bare: Tree) -> Tree:
+def _finish(folder: Path, links: Tree, bare: Tree, copied: frozenset[str]) -> Tree:
     """Gives all files one time, and makes copies of hard links, which an overlay would part when written."""
-    built = Reader(folder, exact=True).read(lambda name, block: None)
+    reader = Reader(folder, exact=True)
+    built = reader.read(lambda name, block: None)
+    local = LocalFiles(built, folder)
+    # An index that was only copied was stale already. Snapshots count on finding its blocks here.
+    local.indexes = {path: at for path, at in local.indexes.items() if copied.isdisjoint(built[path][3])}
+    if local.indexes:
+        local.rewrite(lambda path, noted: portable(noted, local.facts(path)))
+        built = reader.read(lambda name, block: None)
     tree: Tree = {}
     for path, node in without_links(built, links, bare).items():
         kind, mode, _, data = built[node[3]] if node[0] == "alias" else node

@@ -19,6 +19,7 @@ from misstep.domains.workspace import files
 from misstep.domains.workspace.bubblewrap import MOUNT_POINTS, PROGRAMS, Access, Launch, program, usage
 from misstep.domains.workspace.disk import measure_and_prune
 from misstep.domains.workspace.files import WHITEOUT, Blocks, Changes, MemoryBlocks, Node, Reader, Tree
+from misstep.domains.workspace.git_index import Facts, portable, settled
 from misstep.domains.workspace.images import (
     Image,
     Images,
@@ -28,6 +29,7 @@ from misstep.domains.workspace.images import (
     without_links,
 )
 from misstep.domains.workspace.process import Ended, Order
+from misstep.domains.workspace.repositories import LocalFiles, with_content
 from misstep.domains.workspace.runtime import MAX_FILES, Limits, Source
 from misstep.records.errors import InputError, RunError
 
@@ -99,6 +101,8 @@ class Layer(ExitStack):
         with self._outside:
             self._written.chmod(0o755)
             self._used, pruned = measure_and_prune(self._written)
+            if self._overlay:
+                self._follow_copies()
         _require_room(self._written)
         if self._overlay:
             self._require_renamed(ended.stdout)
@@ -112,9 +116,15 @@ class Layer(ExitStack):
         image.save(blocks)
         if self._empty:
             return image.name, {}
+        put = image.putter(blocks)
         with self._paused():
-            tree = self._reader.read(image.putter(blocks), self._overlay)
-        tree = without_links(self._merged(tree) if self._overlay else tree, self._links, image.tree)
+            tree = self._reader.read(put, self._overlay)
+            if self._overlay:
+                tree = self._merged(tree, self._reader.opaque)
+            local = self._local(tree)
+            for path, data in local.changed(lambda path, noted: portable(noted, local.facts(path))):
+                tree[path] = with_content(tree[path], data, put)
+        tree = without_links(tree, self._links, image.tree)
         changes = files.changes_between(image.tree, tree)
         # New paths go last, so that the blocks which a long list is stored in stay as they were.
         self._changes = {path: changes[path] for path in self._changes if path in changes} | changes
@@ -129,6 +139,7 @@ class Layer(ExitStack):
                 raise ValueError(f"the snapshot has no folder /{name}")
         with self._paused() as in_use:
             have: Tree = {}
+            whole = want
             if self._overlay:
                 files.check(want)
                 want = self._upper(want)
@@ -140,6 +151,8 @@ class Layer(ExitStack):
             if in_use:
                 want = _sockets_in(have, want) | want
             files.write(self._written, have, want, lambda names: self.read(names, blocks), in_use)
+            local = self._local(whole)
+            local.rewrite(lambda path, noted: settled(noted, local.facts(path)))
             self._used, self._empty, self._changes = usage(self._written), False, changes
 
     def original(self, path: str, image: str, blocks: Blocks) -> Node | None:
@@ -148,6 +161,31 @@ class Layer(ExitStack):
 
     def read(self, names: Sequence[str], blocks: Blocks) -> Iterator[bytes]:
         return self._image.read(names, blocks)
+
+    def _local(self, tree: Tree) -> LocalFiles:
+        if self._overlay:
+            return LocalFiles(tree, self._written, self._image.folder)
+        return LocalFiles(tree, self._written)
+
+    def _follow_copies(self) -> None:
+        """A file of the image that is written keeps its inode only until the overlay is mounted again."""
+        upper = files.outline(self._written)
+        if not any(path.endswith("/index") for path in upper):
+            return
+        local, lower = (
+            self._local(self._merged(upper, set())),
+            LocalFiles(self._image.tree, self._image.folder),
+        )
+
+        def followed(path: str, noted: Facts) -> Facts:
+            if path not in upper:
+                return noted
+            now, old = local.facts(path), lower.facts(path)
+            if now and old and noted.inode == old.inode and noted[:4] == now[:4]:
+                return noted._replace(inode=now.inode)
+            return noted
+
+        local.rewrite(followed)
 
     def _next_launch(self) -> Launch:
         self._written.chmod(0o755)
@@ -192,9 +230,9 @@ class Layer(ExitStack):
                 self._images.using(image, lambda: self._built.other(image, blocks))
             )
 
-    def _merged(self, upper: Tree) -> Tree:
+    def _merged(self, upper: Tree, opaque: set[str]) -> Tree:
         image = self._image.tree
-        hiding = self._reader.opaque | {path for path, node in upper.items() if node[0] != "folder"}
+        hiding = opaque | {path for path, node in upper.items() if node[0] != "folder"}
         hidden = tuple(f"{path}/" for path in hiding if image.get(path, WHITEOUT)[0] == "folder")
         shown = (
             {path: node for path, node in image.items() if not path.startswith(hidden)} if hidden else image
@@ -202,8 +240,10 @@ class Layer(ExitStack):
         return {path: node for path, node in (shown | upper).items() if node != WHITEOUT}
 
     def _upper(self, tree: Tree) -> Tree:
+        """An index of git's lies in the upper layer even if it is unchanged, since it is written to."""
         upper: Tree = {}
-        for path, node in files.changes_between(self._image.tree, tree).items():
+        indexes = {path: tree[path] for path in self._image.indexes if path in tree}
+        for path, node in (files.changes_between(self._image.tree, tree) | indexes).items():
             if node and node[0] == "alias" and node[3] in tree:
                 upper[node[3]] = tree[node[3]]
                 upper |= {each: tree[each] for each in files.parents(node[3]) if each in tree}
