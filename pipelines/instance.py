@@ -1,28 +1,50 @@
 """The Dagster instance that lives in an output folder."""
 
 import logging
+import os
 import re
 import socket
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import psutil
+from platformdirs import user_cache_path
 
 from misstep.records.errors import InputError
-from misstep.storage.files import write_text
+from misstep.records.ids import digest
+from misstep.storage.files import explained_writes, write_text
 
 if TYPE_CHECKING:
     import dagster as dg
 
 _PROCESS_TAG = "misstep/process"
+_PLAIN_PATH = re.compile(r"[^[*?#%]*")
 
 
 def dagster_home(out: Path) -> Path:
     home = out.resolve() / "dagster"
     if not (home / "dagster.yaml").exists():
         write_text(home / "dagster.yaml", (files("misstep.pipelines") / "dagster.yaml").read_text("utf-8"))
-    return home
+    if _PLAIN_PATH.fullmatch(str(home)):
+        return home
+    return _plain_link_to(home)
+
+
+def _plain_link_to(home: Path) -> Path:
+    """Dagster puts its folder's path into glob patterns and database URLs, and escapes nothing."""
+    cache = Path(os.environ.get("MISSTEP_CACHE") or user_cache_path("misstep")).absolute()
+    if not _PLAIN_PATH.fullmatch(str(cache)):
+        raise InputError(
+            f"Dagster cannot use a path with any of [ * ? # %, which both {home} and {cache} have. "
+            "Set MISSTEP_CACHE to a folder with a plain name."
+        )
+    link = cache / "dagster" / digest(str(home))
+    with explained_writes(link), suppress(FileExistsError):
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(home, target_is_directory=True)
+    return link
 
 
 def open_instance(out: Path) -> "dg.DagsterInstance":
@@ -38,7 +60,7 @@ def open_instance(out: Path) -> "dg.DagsterInstance":
         cause = " ".join(said.partition("Stack Trace:")[0].split())
         cause = re.sub(r"""(://[^:/\s]*:)\S+(?=@)|(password\W{1,4})[^\s'"]+(?=['"&])""", r"\1\2***", cause)
         raise InputError(
-            f"{home / 'dagster.yaml'}: Dagster cannot open its instance: {cause[:500]}"
+            f"{home.resolve() / 'dagster.yaml'}: Dagster cannot open its instance: {cause[:500]}"
         ) from None
 
 

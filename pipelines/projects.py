@@ -48,9 +48,23 @@ def load_agents(recipe: Path) -> Project:
 
 def load_folder_project(recipe: Path | None, out: Path) -> Project:
     """For work on a folder that calls no model. By default the recipe is that of its last build."""
-    if not (recipe := recipe or State.read(out).recipe):
+    if not (recipe := recipe or last_recipe(out)):
         raise InputError(f"No build in {out} names a recipe file. Pass the recipe, or another --out.")
     return Project.load(recipe_file(recipe), CATALOGUE, earlier_domains(out))
+
+
+def last_recipe(out: Path) -> Path | None:
+    """The recipe file of the folder's last build. A copy of a project never gets the original's."""
+    state = State.read(out)
+    if state.recipe is None or state.recipe in BUNDLED.values():
+        return state.recipe
+    recipe = state.recipe_for(out)
+    if recipe is None:
+        raise InputError(
+            f"{out} seems to have been copied or moved since it was built from {state.recipe}. "
+            "Name its recipe after the command."
+        )
+    return recipe
 
 
 def check_schedule(path: Path | str, cron: str) -> None:

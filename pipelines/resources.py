@@ -33,7 +33,7 @@ def build_resource(recipe: Path, out: Path, held: Build | None = None) -> dg.Res
             context.instance.add_run_tags(context.run.run_id, process_tags())
         collect_less_often()
         with Build(load_project(recipe, out), out, Progress(context.log.info)) as own:
-            State.update(out, recipe=recipe, from_dict=False)
+            State.note_build(out, recipe)
             yield own
 
     return build

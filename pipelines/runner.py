@@ -77,7 +77,7 @@ class Runner:
 
     def _run(self, domains: list[str]) -> Release:
         build = self._build
-        State.update(build.out, recipe=build.project.path, from_dict=build.project.path is None)
+        State.note_build(build.out, build.project.path)
         self._label(partition_selection.for_a_build(build.project, build.store, domains))
         self._meet_target(domains)
         build.stop_models()

@@ -1,13 +1,16 @@
 """The state of an output folder, as its recipe sees it."""
 
+from contextlib import closing
 from typing import Any
 
 from misstep.execution.build import Build
+from misstep.execution.pool import remaining_budget
 from misstep.labelling.project import Partition
 from misstep.pipelines import partition_selection
 from misstep.release.assemble import latest
 from misstep.release.manifest import Cost
 from misstep.storage.format_1 import to_upgrade
+from misstep.storage.journal import Journal
 from misstep.storage.partitions import Store
 
 
@@ -19,18 +22,18 @@ def status_of(build: Build) -> dict[str, Any]:
     for each in sorted({*due, *(begun for name in domains for begun in store.begun(name))}):
         state = "to upgrade" if each in earlier else _state(store, each)
         domains[each.domain].setdefault(state, []).append(each.batch_key)
-    # Opening a journal of format 1 would upgrade it.
-    readable = store.journal.exists() and not earlier
-    cost = (
-        release.manifest.cost
-        if release and not readable
-        else Cost.of(build.spending() if readable else {}, project.recipe)
-    )
+    cost, budget_spent = Cost.of({}, project.recipe), False
+    if store.journal.exists() and not earlier:
+        with closing(Journal(store.journal, read_only=True)) as journal:
+            cost = Cost.of(journal.spending(), project.recipe)
+            budget_spent = remaining_budget(project.recipe, journal).spent
+    elif release:
+        cost = release.manifest.cost
     return {
         "domains": domains,
         "release": release and release.manifest.release,
         "spent": cost.total,
-        "budget_spent": readable and build.budget_spent(),
+        "budget_spent": budget_spent,
         "next": [*map(str, due)],
         "release_due": bool(due) or partition_selection.delivery_due(build),
     }

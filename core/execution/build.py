@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Self
@@ -48,7 +48,9 @@ class Build:
         self._flows: dict[Partition, Flow] = {}
         self._started_tasks = 0
 
-    def __enter__(self) -> Self:
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """Takes the folder's turn. Unlike entering the build, it needs no room on the disk."""
         lock = FileLock(self.out / ".lock", thread_local=False)
         try:
             self.out.mkdir(parents=True, exist_ok=True)
@@ -58,7 +60,13 @@ class Build:
             lock.acquire(poll_interval=0.2)
         except OSError as error:
             raise InputError(f"Cannot use {self.out} as the output folder: {error.strerror}.") from None
-        self._held.callback(lock.release)
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def __enter__(self) -> Self:
+        self._held.enter_context(self.lock())
         try:
             self._upgrade()
         except BaseException:

@@ -75,8 +75,12 @@ def rerun_recipe(release: Release, own: Path | None, url: str | None, key_variab
 
 def recipe_beside(release: Release) -> Path | None:
     """The last recipe of the release's output folder, if this machine has it at that very path."""
-    path = State.read(release.path.parent.parent).recipe
-    return path if path and path == path.resolve() and path.is_file() else None
+    out = release.path.parent.parent
+    state = State.read(out)
+    path = state.recipe_for(out)
+    if path and path == state.recipe == path.resolve() and path.is_file():
+        return path
+    return None
 
 
 def stored_models(release: Release, users: Recipe, used_by: Recipe | None = None) -> dict[str, ModelSpec]:

@@ -1,7 +1,7 @@
 """Finds, and removes, what an output folder holds and today's recipe does not need."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +9,7 @@ from pathlib import Path
 from misstep.labelling.project import Partition
 from misstep.labelling.stages import STAGES
 from misstep.records.errors import InputError
-from misstep.storage.files import explained_writes
+from misstep.storage.files import SPARE, explained_writes
 from misstep.storage.journal import Journal
 from misstep.storage.partitions import Store
 
@@ -24,26 +24,42 @@ class Cleaned:
     journal_bytes: int
 
 
-def clean(store: Store, out: Path, released: set[str], keep: int, dry_run: bool) -> Cleaned:
-    """`released` has the latest release's domains, and `keep` counts that release. Needs the lock."""
+def clean(store: Store, out: Path, released: Mapping[str, int], keep: int, dry_run: bool) -> Cleaned:
+    """`released` counts the latest release's tasks by domain, and `keep` counts that release.
+
+    Needs the lock, unless it is a dry run.
+    """
     project = store.project
-    if gone := sorted(released - project.recipe.domains.keys()):
-        raise InputError(
-            f"The latest release has the domain {gone[0]}, and this recipe does not. "
-            "Name the recipe that built it, or run `misstep build` first."
-        )
-    if stale := store.out_of_date():
-        raise InputError(f"{stale[0]} is stale, so what it needs is not known. Run `misstep build` first.")
+    _check_recipe(store, released)
     folders = [*_old_releases(out, keep), *_unused_partitions(store, out)]
     freed, entries, journal_bytes = _bytes_only_in(folders), dict[str, int](), 0
+    if not dry_run:
+        # These go first, since even opening the journal takes room.
+        with explained_writes(out):
+            (out / SPARE).unlink(missing_ok=True)
+            for folder in folders:
+                shutil.rmtree(folder)
     if store.journal.exists():
         owners = {project.blob_owner(domain) for domain in project.recipe.domains}
-        with closing(Journal(store.journal)) as journal:
+        with closing(Journal(store.journal, read_only=dry_run)) as journal:
             entries, journal_bytes = journal.keep_only(_scopes(store), owners, dry_run)
-    for folder in () if dry_run else folders:
-        with explained_writes(folder):
-            shutil.rmtree(folder)
     return Cleaned([str(folder.relative_to(out)) for folder in folders], freed, entries, journal_bytes)
+
+
+def _check_recipe(store: Store, released: Mapping[str, int]) -> None:
+    """A recipe that lacks some of the latest release may be the wrong one, and would cost paid calls."""
+    remedy = "Name the recipe that built it, or run `misstep build` first."
+    if gone := sorted(released.keys() - store.project.recipe.domains.keys()):
+        raise InputError(f"The latest release has the domain {gone[0]}, and this recipe does not. {remedy}")
+    if stale := store.out_of_date():
+        raise InputError(f"{stale[0]} is stale, so what it needs is not known. Run `misstep build` first.")
+    for domain, count in released.items():
+        source = store.project.tasks[domain]
+        if not source.endless and len(source.tasks) < count:
+            raise InputError(
+                f"The latest release has {count:,} tasks of {domain}, "
+                f"and this recipe has {len(source.tasks):,}. {remedy}"
+            )
 
 
 def _old_releases(out: Path, keep: int) -> list[Path]:

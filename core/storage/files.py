@@ -7,6 +7,9 @@ from pathlib import Path
 
 from misstep.records.errors import MisstepError
 
+SPARE = ".spare"
+_SPARE_BYTES = 2**20
+
 
 @contextmanager
 def explained_writes(place: Path) -> Iterator[None]:
@@ -37,3 +40,10 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8")
+
+
+def keep_spare_room(out: Path) -> None:
+    """Deleting from the journal takes some room. On a full disk, `misstep clean` gets it from this file."""
+    if not (out / SPARE).exists():
+        with replacing(out / SPARE) as draft:
+            draft.write_bytes(os.urandom(_SPARE_BYTES))  # Some disks would compress zeros.

@@ -11,6 +11,7 @@ from misstep.models.journalling import JournalBatch, Scope
 from misstep.models.usage import USAGE_FIELDS, Spending, Usage
 from misstep.records import Case
 from misstep.records.errors import TRANSIENT, InputError, MisstepError
+from misstep.storage import shrinking
 
 JOURNAL_VERSION = 3
 
@@ -62,15 +63,16 @@ _REMOVE_OLD = (
 )
 _NO_TASK = "scope NOT IN (SELECT scope FROM kept)"
 _OTHER_CODE = "NOT EXISTS (SELECT 1 FROM kept WHERE kept.scope = {0}.scope AND kept.code = {0}.code)"
-# Each table's largest column, and its unused rows. A task's replies stay, since new code may ask the same.
+# Each table's key, its largest column, and its unused rows. A table comes before those that it refers to.
+# A task's replies stay, since new code may ask the same.
 _UNUSED = {
-    "calls": ("reply", _NO_TASK),
-    "tool_results": ("result", _NO_TASK),
-    "results": ("output", _NO_TASK),
-    "episodes": ("result", _OTHER_CODE.format("episodes")),
-    "branches": ("steps", _OTHER_CODE.format("branches")),
-    "blobs": ("data", "name NOT IN (SELECT name FROM blob_owners WHERE owner IN kept_owners)"),
-    "blob_owners": ("name", "owner NOT IN kept_owners"),
+    "calls": ("rowid", "reply", _NO_TASK),
+    "tool_results": ("rowid", "result", _NO_TASK),
+    "results": ("rowid", "output", _NO_TASK),
+    "episodes": ("rowid", "result", _OTHER_CODE.format("episodes")),
+    "branches": ("rowid", "steps", _OTHER_CODE.format("branches")),
+    "blobs": ("rowid", "data", "name NOT IN (SELECT name FROM blob_owners WHERE owner IN kept_owners)"),
+    "blob_owners": ("name, owner", "name", "owner NOT IN kept_owners"),
 }
 _ADDING = f"{', ?' * len(USAGE_FIELDS)}) ON CONFLICT DO UPDATE SET " + ", ".join(
     f"{name} = {name} + excluded.{name}" for name in USAGE_FIELDS
@@ -80,9 +82,13 @@ _ADDING = f"{', ?' * len(USAGE_FIELDS)}) ON CONFLICT DO UPDATE SET " + ", ".join
 class Journal:
     """A scope holds the entries of one stage on one task, which travel to a worker with that job."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, read_only: bool = False) -> None:
         self._path = path
         with self._explained():
+            if read_only:
+                self._db = _connect_to_read(path)
+                self._version()
+                return
             self._db = sqlite3.connect(path, timeout=60)
             if self._version() < JOURNAL_VERSION:
                 self._upgrade()
@@ -168,22 +174,23 @@ class Journal:
     def keep_only(
         self, scopes: Iterable[tuple[str, str]], owners: Iterable[str], dry_run: bool
     ) -> tuple[dict[str, int], int]:
-        """`scopes` has names and code versions. Returns the other rows' counts by table, and their bytes."""
+        """`scopes` has names and code versions. Returns the other rows' counts, and the bytes freed."""
         rows, size = {}, 0
         with self._explained():
+            self._db.execute("PRAGMA temp_store = MEMORY")
             with self._db:
                 self._db.execute("CREATE TEMP TABLE kept (scope, code, PRIMARY KEY (scope, code))")
                 self._db.execute("CREATE TEMP TABLE kept_owners (owner)")
                 self._db.executemany("INSERT OR IGNORE INTO kept VALUES (?, ?)", scopes)
                 self._db.executemany("INSERT INTO kept_owners VALUES (?)", [(owner,) for owner in owners])
-                for table, (column, unused) in _UNUSED.items():
-                    sql = f"SELECT count(*), total(length({column})) FROM {table} WHERE {unused}"
-                    rows[table], more = self._db.execute(sql).fetchone()
-                    size += int(more)
-                    if not dry_run:
-                        self._db.execute(f"DELETE FROM {table} WHERE {unused}")
-            if not dry_run:
-                self._db.execute("VACUUM")
+            for table, (key, column, unused) in _UNUSED.items():
+                sql = f"SELECT count(*), total(length({column})) FROM {table} WHERE {unused}"
+                rows[table], more = self._db.execute(sql).fetchone()
+                size += int(more)
+                if not dry_run:
+                    shrinking.delete_rows(self._db, self._path, table, key, unused)
+            if not dry_run and not shrinking.shrink(self._db, self._path):
+                size = 0
         del rows["blob_owners"]
         return rows, size
 
@@ -209,6 +216,8 @@ class Journal:
         return version
 
     def _upgrade(self) -> None:
+        # So that the file can shrink without being copied. It takes effect only on a new journal.
+        self._db.execute("PRAGMA auto_vacuum = INCREMENTAL")
         self._db.execute("PRAGMA journal_mode = WAL")
         with self._db:
             self._db.execute("BEGIN IMMEDIATE")
@@ -239,6 +248,16 @@ def worth_retrying(output: StageOutput) -> bool:
     return any(kind in TRANSIENT for kind in (*problems, *(kind for kind, _ in output.errors)))
 
 
+def _connect_to_read(path: Path) -> sqlite3.Connection:
+    """Writes nothing, so the disk may be full or read-only.
+
+    A journal that is in use has a log beside it. SQLite would make one, unless told that nothing changes.
+    """
+    path = path.resolve()
+    in_use = path.with_name(f"{path.name}-wal").exists()
+    return sqlite3.connect(f"{path.as_uri()}?mode=ro&immutable={int(not in_use)}", timeout=60, uri=True)
+
+
 def read_blobs(database: sqlite3.Connection, names: Iterable[str]) -> dict[str, bytes | None]:
     sql = "SELECT (SELECT data FROM blobs WHERE name = ?)"
     return {name: database.execute(sql, (name,)).fetchone()[0] for name in names}
@@ -247,7 +266,7 @@ def read_blobs(database: sqlite3.Connection, names: Iterable[str]) -> dict[str, 
 def blobs_in(path: Path, names: Sequence[str]) -> dict[str, bytes | None]:
     """From a journal that is only read. One that is missing, damaged or of format 1 has none."""
     try:
-        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
+        with closing(_connect_to_read(path)) as database:
             return read_blobs(database, names)
     except sqlite3.Error:
         return dict.fromkeys(names)

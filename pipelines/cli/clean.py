@@ -1,5 +1,6 @@
 """`misstep clean`."""
 
+from contextlib import nullcontext
 from typing import Annotated
 
 import typer
@@ -19,14 +20,16 @@ def clean(
     from misstep.execution.progress import Progress
     from misstep.pipelines.projects import load_folder_project
     from misstep.release.assemble import latest
+    from misstep.release.release import Release
     from misstep.storage import cleaning
     from misstep.storage.format_1 import to_upgrade
 
     build = Build(load_folder_project(recipe, out), out, Progress(print))
     if not latest(out) or to_upgrade(build.store):
         raise InputError(f"{out} has no release from this Misstep. Run `misstep build` first.")
-    with build:
-        released = set(release.manifest.domains if (release := latest(out)) else ())
+    with nullcontext() if dry_run else build.lock():
+        domains = Release.open(out / "latest").manifest.domains
+        released = {name: counts["tasks"] for name, counts in domains.items()}
         done = cleaning.clean(build.store, out, released, keep, dry_run)
     verb = "Would remove" if dry_run else "Removed"
     for folder in done.folders:

@@ -25,13 +25,12 @@ def ui(
 ) -> None:
     """Start the Dagster UI and daemon on a build's instance. Schedules and sensors run while it does."""
     from misstep.pipelines.instance import dagster_home, open_instance
-    from misstep.pipelines.projects import load_project
+    from misstep.pipelines.projects import last_recipe, load_project
     from misstep.storage.state import State
 
-    state = State.read(out)
-    if state.from_dict and not recipe:
+    if State.read(out).from_dict and not recipe:
         raise InputError(f"{out} was built from a dict. Save that as a recipe file, and name the file.")
-    project = load_project(recipe or state.recipe, out)
+    project = load_project(recipe or last_recipe(out), out)
     try:
         socket.create_server((host, port)).close()
     except OSError as error:

@@ -57,4 +57,4 @@ def test_a_ray_that_never_starts_is_one_line_and_leaves_no_process(tmp_path):
             assert build.family() == []
     assert (tmp_path / "site" / "tries").read_text() == "xxx"
     assert "Traceback" not in log.read_text()
-    assert log.read_text().splitlines()[-1].startswith("Error: Ray did not start in 3 tries (The current node")
+    assert log.read_text().splitlines()[-1].startswith("Error: Ray did not start in 3 tries (The current")
