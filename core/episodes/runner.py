@@ -79,6 +79,7 @@ class TaskRunner:
                 "action": played.action and action_row(played.action),
                 "branch": played.branch,
                 "models": self._identities(sorted(episode.models)),
+                "routing": self.recipe.routing(self.domain.name),
             }
             self.caller.models.outbox.batch.episodes.append(
                 (scope.name, key, scope.code, scope.version, to_bytes(row))
@@ -86,9 +87,14 @@ class TaskRunner:
         return played
 
     def _finished(self, journalled: bytes) -> Played | None:
-        """None if a model that the run called has changed since."""
+        """None if a model that the run called has changed since, or another would now be called."""
         row = from_bytes(journalled)
         if row["models"] != self._identities(list(row["models"])):
+            return None
+        routing = self.recipe.routing(self.domain.name)
+        if row.get("routing", routing) != routing:
+            return None
+        if self.domain.team and not row["models"].keys() <= self.recipe.rollout_models(self.domain.name):
             return None
         action = action_of(row["action"]) if row["action"] else None
         run = from_rows(Run, [row["run"]])[0]

@@ -19,7 +19,7 @@ from misstep.labelling.stages.base import StageOutput
 from misstep.models.usage import Spending
 from misstep.records.errors import InputError, MisstepError, suggest
 from misstep.records.scrub import Scrubber, known_secrets
-from misstep.storage import format_1
+from misstep.storage import format_1, format_2
 from misstep.storage.drafts import draft_labels, draft_stage, draft_tasks
 from misstep.storage.files import write_text
 from misstep.storage.journal import Journal
@@ -186,6 +186,10 @@ class Build:
             with closing(Journal(self._journal)) as journal:
                 for partition in due:
                     format_1.upgrade(self.store, partition, journal, self.scrub)
+        for domain in self.project.recipe.domains:
+            if format_2.is_due(self.store, domain):
+                for partition in self.store.begun(domain):
+                    format_2.upgrade(self.store, partition)
 
     def _take(self, partition: Partition, stage: str, journal: Journal) -> Iterator[StageOutput]:
         if not self.project.tasks_of(partition):

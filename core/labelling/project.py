@@ -148,7 +148,8 @@ class Project:
     def stage_version(self, domain: str, stage: str) -> str:
         """Changes with all that decides a stage's records, but for its inputs."""
         if (domain, stage) not in self._versions:
-            self._versions[domain, stage] = digest(self._decided_by(domain, stage))
+            parts = [self.decided_by(domain, stage), *self.also_decided_by(domain, stage)]
+            self._versions[domain, stage] = digest(*parts)
         return self._versions[domain, stage]
 
     def result_key(self, domain: str, stage: str, task: Task, inputs: Inputs) -> str:
@@ -156,14 +157,24 @@ class Project:
         needed = [inputs[need].fingerprint for need in STAGES[stage].needs]
         return digest(self.stage_version(domain, stage), task, needed)
 
-    def _decided_by(self, domain: str, name: str) -> object:
+    def also_decided_by(self, domain: str, name: str) -> list[object]:
+        """What only some recipes have. The others' versions do not hold it."""
+        found: list[object] = []
+        if name == "repairs" and self.recipe.replay.effort != "default":
+            found.append(self.recipe.replay.effort)
+        plays = name == "episodes" or (name in STAGES and STAGES[name].plays)
+        if plays and len(self.recipe.rollout_models(domain)) > 1 and self.recipe.routing(domain):
+            found.append(self.recipe.routing(domain))
+        return found
+
+    def decided_by(self, domain: str, name: str) -> object:
         recipe = self.recipe
         if name == "episodes":
             return self.code[domain], identities(recipe, recipe.rollout_models(domain))
         if name == "labels":
             return LABELS_VERSION, recipe.quorum
         stage = STAGES[name]
-        episodes = stage.plays and self.stage_version(domain, "episodes")
+        episodes = stage.plays and digest(self.decided_by(domain, "episodes"))
         return (
             stage.version,
             stage.settings(recipe, domain),

@@ -128,6 +128,15 @@ class Recipe(Section):
             return set() if self.domains[domain].traces else set(self.models)
         return {agent.model or team.model or self.first_model for agent in team.agents}
 
+    def routing(self, domain: str) -> list[str]:
+        """What the order of a mapping decides: the model of an agent that names none, or of a pattern."""
+        spec = self.domains[domain]
+        if spec.team and not spec.team.model and not all(agent.model for agent in spec.team.agents):
+            return [self.first_model]
+        if len(set(spec.model_names.values())) > 1:
+            return list(spec.model_names)
+        return []
+
     def rollout_models(self, domain: str) -> set[str]:
         grader = self.domains[domain].grader
         return self.agent_models(domain) | ({grader.model} if grader and grader.model else set())

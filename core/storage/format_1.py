@@ -205,6 +205,9 @@ def _settings(recipe: Recipe, domain: str, stage: str) -> str:
     elif stage == "repairs":
         analyzer = recipe.analyzer and [identities(recipe.analyzer), judges.window, _ANALYZER_PROMPTS]
         settings = recipe.replay.repairs, recipe.replay.max_search, analyzer
+        if recipe.replay.effort != "default":
+            # Format 1 had no other effort, so no receipt matches this.
+            settings = recipe.replay.effort
     elif stage == "replays":
         keys = {"repairs", "alpha", "min_effect", "max_runs", "max_search", "analyzer"}
         settings = recipe.replay.model_dump(include=keys)

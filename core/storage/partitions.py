@@ -83,7 +83,7 @@ class Store:
         current: dict[str, Receipt] = {}
         for stage, needs in NEEDS.items():
             receipt = self.receipt(partition, stage) if current.keys() >= set(needs) else None
-            if receipt and receipt.fingerprint == self._fingerprint(partition, stage, current):
+            if receipt and receipt.fingerprint == self.fingerprint(partition, stage, current):
                 current[stage] = receipt
         return current
 
@@ -115,7 +115,7 @@ class Store:
 
     def land(self, partition: Partition, stage: str, draft: Draft) -> Receipt:
         """The receipt is written last, so a stage that was cut short simply does not count."""
-        fingerprint = self._fingerprint(partition, stage, self.survey(partition))
+        fingerprint = self.fingerprint(partition, stage, self.survey(partition))
         before = self.receipt(partition, stage) if draft.retry else None
         tried = before.tries if before and before.fingerprint == fingerprint else 0
         files = {}
@@ -132,8 +132,11 @@ class Store:
             seconds=draft.seconds,
             tries=tried + 1,
         )
-        write_text(self._folder(partition, stage) / "receipt.json", receipt.model_dump_json(indent=1))
+        self.write_receipt(partition, stage, receipt)
         return receipt
+
+    def write_receipt(self, partition: Partition, stage: str, receipt: Receipt) -> None:
+        write_text(self._folder(partition, stage) / "receipt.json", receipt.model_dump_json(indent=1))
 
     def set_aside(self, partition: Partition, stage: str, draft: Draft) -> Path:
         """Keep a draft that failed its checks, for inspection."""
@@ -206,7 +209,7 @@ class Store:
             return None
         return receipt if whole else None
 
-    def _fingerprint(self, partition: Partition, stage: str, current: Mapping[str, Receipt]) -> str:
+    def fingerprint(self, partition: Partition, stage: str, current: Mapping[str, Receipt]) -> str:
         if stage == "tasks":
             if partition not in self._task_digests:
                 self._task_digests[partition] = digest(list(self.project.tasks_of(partition)))
