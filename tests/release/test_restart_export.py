@@ -1,10 +1,13 @@
 import json
+import os
 import shutil
+import subprocess
 
 import pytest
 
 from misstep.records.errors import InputError
 from misstep.release.export import export_failures
+from misstep.release.export.harbor_restarts import HarborRestarts
 from misstep.release.release import Release, requests_of
 from support.cli import rows
 from support.stored import FIXTURES
@@ -60,3 +63,21 @@ def test_harbor_folders_need_the_recipe_and_the_task_as_it_was(tmp_path):
     )
     assert "has changed since the release was built" in warnings[0]
     assert not any(line["harbor"] for line in lines_in(tmp_path / "out"))
+
+
+@pytest.mark.parametrize("value", [b"caf\xe9 it's \\n $HOME", b"two\nlines"])
+def test_a_variable_that_no_dockerfile_can_hold_is_given_in_the_instruction(tmp_path, monkeypatch, value):
+    stored = HarborRestarts._snapshot
+
+    def with_variables(self, name):
+        image, changes, folder, variables = stored(self, name)
+        if changes:
+            variables = variables | {"ODD": os.fsdecode(value), "PLAIN": "a b"}
+        return image, changes, folder, variables
+
+    monkeypatch.setattr(HarborRestarts, "_snapshot", with_variables)
+    export_failures(Release.open(STORED / "release"), "restarts", tmp_path, recipe=STORED / "recipe.yaml")
+    task = tmp_path / next(line["harbor"] for line in lines_in(tmp_path) if line["harbor"])
+    assert (task / "environment" / "Dockerfile").read_text().endswith("ENV PLAIN='a b'\n")
+    command = (task / "instruction.md").read_text().splitlines()[-1]
+    assert subprocess.check_output(["bash", "-c", f'{command}; printf %s "$ODD"']) == value

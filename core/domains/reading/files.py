@@ -3,6 +3,7 @@
 import io
 import json
 import lzma
+import shutil
 import sys
 import zlib
 from collections.abc import Iterator
@@ -41,32 +42,58 @@ def is_data_file(name: str) -> bool:
 
 def public_name(written: str) -> str:
     """A path's last part. A URL's query and its login may be keys."""
-    path = written.partition("?")[0].rpartition("@")[2] if "://" in written else written
+    path = written.removeprefix("file://")
+    if "://" in path:
+        path = path.partition("?")[0].rpartition("@")[2]
     return PurePosixPath(path).name or path
 
 
-def local_path(written: str, folder: Path = Path(), most_bytes: int | None = None) -> Path:
-    """A URL's file or folder is copied to this machine, for as long as this process runs."""
+@contextmanager
+def local_path(written: str, folder: Path = Path(), most_bytes: int | None = None) -> Iterator[Path]:
+    """A URL's file or folder is copied to this machine, and removed on leaving."""
     if "://" not in written:
-        return folder / Path(written).expanduser()
-    turn_off_telemetry()
-    name = public_name(written)
+        yield folder / Path(written).expanduser()
+        return
+    scratch = new_path()
     try:
-        system, remote = fsspec.url_to_fs(written)
+        yield _fetch(written, scratch, most_bytes)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _fetch(url: str, scratch: Path, most_bytes: int | None) -> Path:
+    turn_off_telemetry()
+    name = public_name(url)
+    copy = scratch / name
+    try:
+        # A file system that was used before may remember an old listing.
+        system, remote = fsspec.url_to_fs(url, skip_instance_cache=True)
         found = system.info(remote)
         if most_bytes and (found["size"] or 0) > most_bytes:
             raise InputError(f"{name}: larger than the limit of {most_bytes / 2**30:g} GiB.")
-        (copy := new_path() / name).parent.mkdir()
+        scratch.mkdir()
         if found["type"] == "file":
             system.get_file(remote, str(copy))
         else:
-            system.get(remote, str(copy), recursive=True)
+            _fetch_folder(system, remote, copy)
     except InputError:
         raise
     except Exception as error:  # Each file system raises its own kinds, whose text may hold the whole URL.
         cause = error if isinstance(error, ImportError) or "://" not in str(error) else type(error).__name__
         raise InputError(f"{name}: its URL cannot be read ({cause}). Check it, and your access.") from None
     return copy
+
+
+def _fetch_folder(system: fsspec.AbstractFileSystem, remote: str, copy: Path) -> None:
+    """File by file, since fsspec's `get` would take a name such as `run[1]` for a pattern."""
+    copy.mkdir()
+    for file in system.find(remote):
+        inside = PurePosixPath(file).relative_to(remote)
+        if ".." in inside.parts:
+            raise ValueError("it lists a file outside its folder")
+        if not file.endswith("/"):  # S3 may mark a folder with an empty file.
+            (copy / inside).parent.mkdir(parents=True, exist_ok=True)
+            system.get_file(file, str(copy / inside))
 
 
 def head_of(file: BinaryIO) -> bytes:

@@ -1,5 +1,6 @@
 """Finds the file that a recipe's `path` means."""
 
+from contextlib import ExitStack
 from pathlib import Path
 
 from misstep.domains.reading.files import is_data_file, local_path
@@ -8,9 +9,10 @@ from misstep.domains.tasks.presets import Preset
 from misstep.records.errors import InputError, suggest
 
 
-def find_file(written: str, folder: Path, preset: Preset | None) -> Path:
+def find_file(written: str, folder: Path, preset: Preset | None, held: ExitStack) -> Path:
+    """The copy of a URL's file lasts as long as `held`."""
     try:
-        path = local_path(written, folder, MAX_BYTES)
+        path = held.enter_context(local_path(written, folder, MAX_BYTES))
         if preset and (path / preset.name).is_dir():
             path /= preset.name
         if path.is_dir():

@@ -1,7 +1,7 @@
 """From a recipe's `tasks` section to the tasks."""
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -82,18 +82,19 @@ def load_tasks(
         return _harbor_tasks(source, folder / Path(source.harbor).expanduser(), warnings)
     preset = preset_named(source.preset) if source.preset else None
     files: Iterable[tuple[str, Path]]
-    if source.path:
-        path = find_file(source.path, folder, preset)
-        name = public_name(source.path) if "://" in source.path else str(path)
-        origin, licence, credit = path.name, None, None
-        files = [(name, path)]
-    else:
-        split = _hub_split(source, preset, warnings)
-        name, origin, licence, credit = f"Hub dataset {split.repo}", split.repo, split.licence, None
-        files = split.download()
-    if preset:
-        origin, licence, credit = preset.name, preset.licence, preset.credit
-    tasks = _read(name, files, source, preset or OwnColumns(source, needs_answer, by_letter), warnings)
+    with ExitStack() as held:
+        if source.path:
+            path = find_file(source.path, folder, preset, held)
+            name = public_name(source.path) if "://" in source.path else str(path)
+            origin, licence, credit = path.name, None, None
+            files = [(name, path)]
+        else:
+            split = _hub_split(source, preset, warnings)
+            name, origin, licence, credit = f"Hub dataset {split.repo}", split.repo, split.licence, None
+            files = split.download()
+        if preset:
+            origin, licence, credit = preset.name, preset.licence, preset.credit
+        tasks = _read(name, files, source, preset or OwnColumns(source, needs_answer, by_letter), warnings)
     return TaskSet(tasks, False, origin, source.licence or licence, source.credit or credit, tuple(warnings))
 
 

@@ -31,8 +31,11 @@ _SAY_NOTHING = ("submitted_ids", "completed_ids")
 class Columns:
     def __init__(self, source: TraceSource, folder: Path) -> None:
         self._source = source
-        self.file = local_path(source.outcomes.path, folder) if source.outcomes else None
-        self._joined = _read_outcomes(self.file, source.outcomes) if self.file and source.outcomes else {}
+        self.file: Path | None = None
+        self._joined: dict[str, TraceOutcome] = {}
+        if source.outcomes:
+            with local_path(source.outcomes.path, folder) as self.file:
+                self._joined = _read_outcomes(self.file, source.outcomes)
         self._used: set[str] = set()
 
     @property

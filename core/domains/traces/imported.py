@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -38,7 +39,7 @@ class Imported:
         self._source = source
         self._hub_licence: str | None = None
         seen = set()
-        for record in read_traces(list(self._paths(folder)), source, folder):
+        for record in self._records(folder):
             if isinstance(record, Trace):
                 key = digest(record.task_id, [(step.agent, step.content) for step in record.steps])
                 if key not in seen:
@@ -79,9 +80,13 @@ class Imported:
             *(f"  {step.index} {step.agent}: {step.content}" for step in first.steps[:_SHOWN_STEPS]),
         ]
 
-    def _paths(self, folder: Path) -> Iterator[Path]:
+    def _records(self, folder: Path) -> Iterator[Trace | Rejected]:
+        with ExitStack() as held:
+            yield from read_traces(list(self._paths(folder, held)), self._source, folder)
+
+    def _paths(self, folder: Path, held: ExitStack) -> Iterator[Path]:
         source = self._source
-        yield from (local_path(path, folder) for path in source.paths)
+        yield from (held.enter_context(local_path(path, folder)) for path in source.paths)
         if source.hub:
             split = find_split(source.hub, source.config, source.split, source.revision, self.warnings)
             self._hub_licence = split.licence

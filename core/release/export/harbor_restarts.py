@@ -113,8 +113,12 @@ class HarborRestarts:
             b"".join(os.fsencode(f"/{path}\0") for path in removed)
         )
         self._write_archive(environment / FOLDER / "files.tar", nodes, own)
-        exported = {key: value for key, value in variables.items() if first_variables.get(key) != value}
-        if self._scrub.finds_private(orjson.dumps(exported)):
+        exported = {
+            key: value
+            for key, value in sorted(variables.items())
+            if first_variables.get(key) != value and key.isidentifier() and key not in ("PWD", "OLDPWD")
+        }
+        if self._scrub.finds_private(os.fsencode("\n".join(map("=".join, exported.items())))):
             raise _Missing("a variable of its shell holds a key or a home folder")
         _replace(environment / "Dockerfile", _dockerfile(task, first_folder, exported))
         if task.settings.environment.docker_image:
@@ -123,7 +127,7 @@ class HarborRestarts:
             _replace(out / "task.toml", re.sub(r"(?m)^\s*docker_image\s*=.*$", "", settings))
         moved = f"\n\nThe shell was last in {folder}." if folder != first_folder else ""
         instruction = (task.folder / "instruction.md").read_text("utf-8-sig").rstrip()
-        _replace(out / "instruction.md", f"{instruction}{_history(tape[:step])}{moved}\n")
+        _replace(out / "instruction.md", f"{instruction}{_history(tape[:step])}{moved}{_unset(exported)}\n")
 
     def _write_archive(self, path: Path, nodes: files.Tree, own: Mapping[str, bytes]) -> None:
         with tarfile.open(path, "w") as archive:
@@ -174,13 +178,21 @@ def _dockerfile(task: HarborTask, folder: str, exported: Mapping[str, str]) -> s
     else:
         start = f"FROM {task.settings.environment.docker_image or _IMAGE}"
         start += f"\nWORKDIR {folder}" if re.fullmatch(r"[\w./ -]+", folder) else ""
-    # A Dockerfile cannot hold a value of several lines.
-    lines = [
-        f"ENV {name}={shlex.quote(value)}\n"
-        for name, value in sorted(exported.items())
-        if name.isidentifier() and name not in ("PWD", "OLDPWD") and value.isprintable()
-    ]
+    lines = [f"ENV {name}={shlex.quote(value)}\n" for name, value in exported.items() if value.isprintable()]
     return f"{start}\n{_RESTORE}{''.join(lines)}"
+
+
+def _unset(exported: Mapping[str, str]) -> str:
+    """A Dockerfile cannot hold a value of several lines, or one that is not UTF-8. So the agent is told."""
+    lines = []
+    for name, value in exported.items():
+        if not value.isprintable():
+            escaped = os.fsencode(value).decode("latin-1").encode("unicode_escape").decode()
+            quoted = escaped.replace("'", r"\'")
+            lines.append(f"\n    export {name}=$'{quoted}'")
+    if not lines:
+        return ""
+    return "\n\nThe shell had these variables too. Set them again:\n" + "".join(lines)
 
 
 def _history(done: Tape) -> str:
