@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from misstep.domains.workspace.exposure import check_recipe
 from misstep.injectors import CATALOGUE
 from misstep.labelling.project import Project
 from misstep.records.errors import InputError
@@ -31,6 +32,7 @@ def load_project(
         Project.load(source, CATALOGUE, earlier),
         "The recipe" if isinstance(source, dict) else source,
     )
+    check_recipe(project.recipe, project.path, project.folder, out)
     if project.recipe.schedule:
         check_schedule(path, project.recipe.schedule)
     if project.recipe.publish:

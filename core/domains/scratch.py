@@ -24,11 +24,22 @@ def new_path(ending: str = "") -> Path:
         return _folder() / f"{next(_names)}{ending}"
 
 
+def of_live_processes(pattern: str) -> list[Path]:
+    """The files of this name in the folders of this user's running processes."""
+    with _lock:
+        temporary = _folder().parent
+    found: list[Path] = []
+    for folder in temporary.glob(f"{_PREFIX}*"):
+        with suppress(OSError):
+            if (files := list(folder.glob(pattern))) and not _is_abandoned(folder):
+                found += files
+    return found
+
+
 def remove_abandoned() -> None:
     """The folders of this user's processes that were killed."""
     for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
-        owner = folder.name.removeprefix(_PREFIX).partition("-")[0]
-        if owner.isdecimal() and not is_alive(int(owner)):
+        if _is_abandoned(folder):
             with suppress(OSError):
                 _remove_unless_held(folder)
 
@@ -38,6 +49,11 @@ def is_alive(pid: int) -> bool:
         return bool(psutil.Process(pid).status() != psutil.STATUS_ZOMBIE)
     except psutil.Error:
         return bool(psutil.pid_exists(pid))
+
+
+def _is_abandoned(folder: Path) -> bool:
+    owner = folder.name.removeprefix(_PREFIX).partition("-")[0]
+    return owner.isdecimal() and not is_alive(int(owner))
 
 
 def _remove_unless_held(folder: Path) -> None:

@@ -1,6 +1,7 @@
 """The `sqlite` environment: a private copy of a database for each episode, and a tool to query it."""
 
 import hashlib
+import os
 import re
 import shutil
 import sqlite3
@@ -16,7 +17,7 @@ from misstep.domains.scratch import new_path
 from misstep.domains.tools.functions import tool_of
 from misstep.recipe.environments import EnvironmentSpec
 from misstep.records import Task, TaskView
-from misstep.records.errors import InputError
+from misstep.records.errors import InputError, RunError
 
 MAX_SECONDS = 10.0
 MAX_ROWS = 100
@@ -57,12 +58,38 @@ class Original:
     """Its hash, or all of its bytes if another process would not make the same ones."""
 
 
+class _Watch:
+    """Follows one call of an agent's: its time, whether it writes, and the room on SQLite's disks."""
+
+    def __init__(self, database: Path) -> None:
+        # Waiting for a busy machine's cores is not the query's time.
+        self._deadline = time.thread_time() + MAX_SECONDS
+        self._folders = database.parent, _sorting_folder()
+        self.least_free = self._free()
+        self.writes = False
+
+    def is_late(self) -> bool:
+        self.least_free = min(self.least_free, self._free())
+        return time.thread_time() > self._deadline
+
+    def authorize(self, action: int, first: str | None, *others: str | None) -> int:
+        """ATTACH and VACUUM INTO would reach other files."""
+        self.writes |= action in (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE)
+        pragma = action == sqlite3.SQLITE_PRAGMA and (first or "").lower() not in _PRAGMAS
+        return sqlite3.SQLITE_DENY if pragma or action == sqlite3.SQLITE_ATTACH else sqlite3.SQLITE_OK
+
+    def _free(self) -> int:
+        return min(shutil.disk_usage(folder).free for folder in self._folders)
+
+
 class Database:
     """One episode's copy of a SQLite database. All of its state is in the file at `path`."""
 
     def __init__(self, original: Original, path: Path) -> None:
         self._original, self.path = original, path
         self._snapshot: tuple[object, Snapshot] | None = None
+        self.broke: RunError | None = None
+        """A fault of this machine in an agent's query. It ends the run, even if a user's code caught it."""
 
     def connect(self) -> sqlite3.Connection:
         """A new connection with no limits. Commit and close it."""
@@ -86,12 +113,12 @@ class Database:
     def query(self, sql: str) -> str:
         """Run an agent's SQL within the limits, and give the result or the mistake as text."""
         results: list[str] = []
-        with self._limited() as connection:
+        with self._limited() as (connection, watch):
             try:
                 statements = (s for s in _statements(sql) if _COMMENTS.sub("", s).strip("; \t\r\n"))
                 results += (_run(connection, statement) for statement in statements)
             except (sqlite3.Error, ValueError) as error:
-                results.append(f"Error: {self._mistake(error)}")
+                results.append(f"Error: {self._mistake(error, watch)}")
             if connection.in_transaction:
                 results.append("Error: the transaction was rolled back. COMMIT it in the same call.")
         text = "\n".join(results) or "Error: there is no SQL to run."
@@ -99,26 +126,26 @@ class Database:
 
     def result(self, sql: str, most: int) -> list[tuple[Any, ...]] | None:
         """The first rows of one statement, within the same limits. None if it is no query."""
-        with self._limited() as connection:
+        with self._limited() as (connection, watch):
             try:
                 cursor = connection.execute(sql)
                 return cursor.fetchmany(most) if cursor.description else None
             except (sqlite3.Error, ValueError) as error:
-                raise SqlMistake(self._mistake(error)) from None
+                raise SqlMistake(self._mistake(error, watch)) from None
 
     @contextmanager
-    def _limited(self) -> Iterator[sqlite3.Connection]:
-        deadline = time.monotonic() + MAX_SECONDS
+    def _limited(self) -> Iterator[tuple[sqlite3.Connection, _Watch]]:
+        watch = _Watch(self.path)
         with closing(self.connect()) as connection:
             connection.isolation_level = None
             page = connection.execute("PRAGMA page_size").fetchone()[0]
             pages = (self._original.path.stat().st_size + MAX_GROWTH_BYTES) // page
             connection.executescript(f"PRAGMA synchronous = OFF; PRAGMA max_page_count = {pages}")
             connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)
-            connection.set_authorizer(_authorize)
-            connection.set_progress_handler(lambda: time.monotonic() > deadline, 10_000)
+            connection.set_authorizer(watch.authorize)
+            connection.set_progress_handler(watch.is_late, 10_000)
             connection.text_factory = lambda raw: raw.decode(errors="replace")
-            yield connection
+            yield connection, watch
 
     @contextmanager
     def original(self) -> Iterator["Database"]:
@@ -171,17 +198,20 @@ class Database:
         same = self._snapshot and self._snapshot[0] == header and header[18:19] != b"\2"
         return self._snapshot[1] if self._snapshot and same else None
 
-    def _mistake(self, error: Exception) -> str:
+    def _mistake(self, error: Exception, watch: _Watch) -> str:
         """What the agent did wrong. A fault of this machine is raised again."""
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         if code == sqlite3.SQLITE_INTERRUPT:
             return f"the query ran for more than {MAX_SECONDS:g} s."
         if code == sqlite3.SQLITE_AUTH:
             return "ATTACH, VACUUM and this PRAGMA are not allowed."
-        if code == sqlite3.SQLITE_FULL and shutil.disk_usage(self.path.parent).free > MAX_GROWTH_BYTES:
+        # SQLite gives one code for a full disk and for the limit, and has freed the room by now.
+        needed = self._original.path.stat().st_size + 2 * MAX_GROWTH_BYTES
+        if code == sqlite3.SQLITE_FULL and watch.writes and watch.least_free > needed:
             return f"the database may grow by at most {MAX_GROWTH_BYTES // 2**20} MiB."
         broken = ("FULL", "IOERR", "CANTOPEN", "CORRUPT", "NOTADB", "NOMEM", "BUSY")
         if code in (getattr(sqlite3, f"SQLITE_{name}") for name in broken):
+            self.broke = RunError("environment", f"SQLite failed on this machine: {error}")
             raise error
         return str(error)
 
@@ -207,6 +237,8 @@ class Databases:
                 self._originals[source] = _original_of(source)
         with _copy_of(self._originals[source]) as database:
             yield database
+        if database.broke:
+            raise database.broke
 
     def _source(self, task: TaskView) -> Path:
         if self._column is None:
@@ -292,10 +324,10 @@ def _require_unlocked(status: int, *pages: int) -> None:
         raise sqlite3.OperationalError("database is locked")
 
 
-def _authorize(action: int, first: str | None, *others: str | None) -> int:
-    """ATTACH and VACUUM INTO would reach other files."""
-    pragma = action == sqlite3.SQLITE_PRAGMA and (first or "").lower() not in _PRAGMAS
-    return sqlite3.SQLITE_DENY if pragma or action == sqlite3.SQLITE_ATTACH else sqlite3.SQLITE_OK
+def _sorting_folder() -> str:
+    """Where SQLite puts its temporary files, by its own documented order."""
+    folders = (os.environ.get("SQLITE_TMPDIR"), os.environ.get("TMPDIR"), "/var/tmp", "/usr/tmp", "/tmp")
+    return next((folder for folder in folders if folder and os.access(folder, os.W_OK | os.X_OK)), ".")
 
 
 def _statements(sql: str) -> Iterator[str]:

@@ -17,6 +17,7 @@ import psutil
 from misstep.domains.sandbox import bubblewrap
 from misstep.domains.sandbox.guest.start import READY
 from misstep.domains.sandbox.limits import Limits
+from misstep.domains.sandbox.machine import Refusals
 from misstep.records.errors import RunError
 
 Overrun = Literal["time", "files"]
@@ -101,6 +102,7 @@ class _Sandbox:
 
 def supervise(jobs: Sequence[dict[str, Any]], limits: Limits, cancelled: threading.Event) -> list[Result]:
     """Run one job, or two that are joined by pipes, each in its own sandbox."""
+    refusals = Refusals.so_far()
     with ExitStack() as stack:
         sandboxes = []
         with ExitStack() as ends:
@@ -108,6 +110,8 @@ def supervise(jobs: Sequence[dict[str, Any]], limits: Limits, cancelled: threadi
                 sandboxes.append(_Sandbox(bubblewrap.start(job, limits, pipes), limits))
                 stack.callback(sandboxes[-1].close)
         overran = _watch(sandboxes, limits, cancelled)
+    if any(sandbox.process.returncode for sandbox in sandboxes):
+        refusals.require_no_more()
     return [sandbox.result(overran) for sandbox in sandboxes]
 
 

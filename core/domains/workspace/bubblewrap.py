@@ -15,6 +15,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
+from misstep.domains.room import Disk
+from misstep.domains.sandbox.machine import Refusals
 from misstep.domains.workspace.disk import usage_so_far
 from misstep.domains.workspace.files import walk
 from misstep.domains.workspace.process import Ended, Order, supervise
@@ -117,8 +119,9 @@ class Launch:
             fds = ("--info-fd", str(theirs.fileno()), "--block-fd", str(waiting.fileno()))
             arguments = [*_protecting_devices(), program() or "bwrap", *fds, *self._arguments(), *SHELL]
             capped = replace(order, stdin=self._caps().encode() + order.stdin)
+            refusals = Refusals.so_far()
             try:
-                return supervise(
+                ended = supervise(
                     arguments,
                     capped,
                     self._stop,
@@ -131,6 +134,9 @@ class Launch:
             finally:
                 self._stop()
                 self._first, self._ended = None, True
+        refusals.require_no_more()
+        Disk.holding(self._written).require_not_full()
+        return ended
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -216,6 +222,7 @@ class Launch:
         return sum(resident.values()) > most and sum(shares) > most
 
     def _watch(self) -> str | None:
+        Disk.holding(self._written).require_not_full()
         limits, processes = self._limits, self._processes()
         if len(processes) > limits.processes:
             return f"started more than {limits.processes} processes"

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import signal
+import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
@@ -14,6 +15,7 @@ from typing import IO
 
 import psutil
 
+from misstep.domains.room import Disk, claimed
 from misstep.domains.workspace.bubblewrap import PATH
 from misstep.domains.workspace.container_engine import Engine, last_words, machine_label, new_name
 from misstep.domains.workspace.process import STARTED, Ended, Order, supervise
@@ -25,7 +27,6 @@ GRACE_SECONDS = 10
 """This long after its time limit a command ends by itself, in case Misstep is no longer there to stop it."""
 _FILE_SECONDS = 600
 _CHECK_DISK_EVERY = 2.0
-_MIB = 2**20
 # The first process. An engine's exit status cannot tell its own failure from a command's, so this reports the
 # status, what the cgroup (v2 or v1) refused, and the free disk. It forks only once, as the limit on
 # processes may be used up.
@@ -34,7 +35,7 @@ printf '\0ended\0status %s\n' "$status"
 for file in memory.events pids.events memory/memory.oom_control pids/pids.events; do
   while read -r line; do echo "${file##*/}.$line"; done 2>/dev/null <"/sys/fs/cgroup/$file"
 done
-shopt -s execfail; exec stat -f -c $'free_blocks %a\nblock_bytes %S' /; exit 0"""
+shopt -s execfail; exec stat -f -c $'free_blocks %a\nblock_bytes %S\ninodes %c\nfree_inodes %d' /; exit 0"""
 _ENDED = b"\0ended\0"
 _OWN_PROCESSES = 2
 # What it takes to act as root on the container's own files and processes, as package managers do.
@@ -69,6 +70,8 @@ class Settings:
 class Container:
     def __init__(self, settings: Settings, image: str) -> None:
         self._engine, self._limits, self._name = settings.engine, settings.limits, new_name()
+        self._report: dict[str, int] = {}
+        """What the first process said last."""
         # Podman would take ctrl-p ctrl-q in a file's bytes as the order to detach.
         self._start = ("start", "--attach", "--interactive", "--detach-keys=", self._name)
         own = (f"--name={self._name}", f"--label={machine_label()}", "--pull=never", "--interactive")
@@ -86,8 +89,20 @@ class Container:
         """The bytes that it has written over its image."""
         return int(self._engine.json("container", "inspect", "--size", self._name).get("SizeRw") or 0)
 
-    def execute(self, order: Order, room: int, over: bool) -> tuple[Ended, int]:
-        """Also returns `used`, whose limit is `room`. If it was `over` before, no file can grow large."""
+    def execute(self, order: Order, room: int, used: int) -> tuple[Ended, int]:
+        """Also returns what is `used` afterwards. A container that is over its `room` may be tidied up."""
+        with claimed(max(room - used, 0), self._disk, order.cancelled):
+            return self._execute(order, max(room, used), used > room)
+
+    def _disk(self) -> Disk:
+        """As it was when the container last stopped. A report that lacks a figure sets no limit."""
+        report = self._report
+        free = report.get("free_blocks", sys.maxsize) * report.get("block_bytes", 1)
+        inodes = report.get("free_inodes") if report.get("inodes") else None
+        return Disk(f"{self._engine.program}'s storage", "Free it", free, inodes)
+
+    def _execute(self, order: Order, room: int, over: bool) -> tuple[Ended, int]:
+        """If it was `over` its room before, no file can grow large."""
         caps = f"{{ ulimit -c 0; ulimit -f {1024 + (0 if over else room // 1024)}; }} 2>/dev/null; "
         stdin = f"{math.ceil(order.seconds) + GRACE_SECONDS}\n{caps}".encode() + order.stdin
         full = f"filled the workspace's {self._limits.disk_mb} MiB of disk"
@@ -126,6 +141,7 @@ class Container:
             if report.get("status") != 0:
                 cause = last_words(said) or f"status {report.get('status')}"
                 raise RunError("sandbox", f"the container's files cannot be read or written: {cause}")
+            self._report = report
             written.seek(0)
             yield written
 
@@ -139,8 +155,8 @@ class Container:
                 return Ended(ended.stdout, b"", 137, memory)
             cause = last_words(ended.stderr.rpartition(b"\0")[2]) or f"status {ended.status}"
             raise RunError("sandbox", f"{self._engine.program} lost a command that was running: {cause}")
-        if report.get("free_blocks", _MIB) * report.get("block_bytes", 1) < _MIB:
-            raise RunError("sandbox", f"the disk of {self._engine.program}'s containers is full. Free it")
+        self._report = report
+        self._disk().require_not_full()
         exceeded = None
         if report.get("memory.events.oom_kill") and not report.get("memory.events.oom"):
             raise RunError("sandbox", "the machine ran out of memory, and killed a command's process")

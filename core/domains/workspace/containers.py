@@ -99,8 +99,7 @@ class ContainerFiles:
 
     def execute(self, order: Order) -> Ended:
         container = self._container or self._begin()
-        # A workspace that is over its limit may still be tidied up.
-        ended, self._used = container.execute(order, max(self._room, self._used), self._used > self._room)
+        ended, self._used = container.execute(order, self._room, self._used)
         return ended
 
     def save(self, blocks: Blocks) -> tuple[str, Changes]:

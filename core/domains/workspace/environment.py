@@ -1,13 +1,17 @@
 """`environment: workspace` for one domain, and the shell tool of its teams."""
 
 import os
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
+from misstep.domains.room import MIB, Disk
+from misstep.domains.sandbox.machine import inherited_limit
 from misstep.domains.tools.functions import tool_of
 from misstep.domains.workspace.bubblewrap import PROGRAMS, Access
+from misstep.domains.workspace.exposure import private_files, require_hidden, task_exposure
 from misstep.domains.workspace.harbor import CONTEXT_KEY, HarborTask, task_folders
 from misstep.domains.workspace.layers import Bubblewrap
 from misstep.domains.workspace.programs import installation
@@ -16,7 +20,7 @@ from misstep.domains.workspace.shell import ShellState
 from misstep.domains.workspace.workspace import Workspace
 from misstep.recipe.domains import DomainSpec
 from misstep.records import Task, TaskView
-from misstep.records.errors import InputError
+from misstep.records.errors import InputError, RunError
 
 MEMORY_MB, COMMAND_SECONDS = 2048, 120.0
 
@@ -34,6 +38,13 @@ class Workspaces:
     def check(self, tasks: Sequence[Task]) -> None:
         if self._files and not self._files.is_dir():
             raise InputError(f"environment.path: there is no folder {self._files}.")
+        spec = self._spec
+        if self._files:
+            require_hidden("environment.path", self._files, private_files(self._domain, self._folder))
+        if spec.runtime == "bubblewrap":
+            lack = Disk.holding(Path(tempfile.gettempdir())).lack(spec.disk_mb * MIB)
+            if lack := lack or inherited_limit(spec.memory_mb or MEMORY_MB, spec.disk_mb, spec.processes):
+                raise InputError(f"This machine cannot give a workspace what it may use: {lack}.")
         self.warnings = self._runtime.check()
 
     def check_unchanged(self, tasks: Sequence[Task]) -> None:
@@ -54,6 +65,8 @@ class Workspaces:
         spec, folder = self._spec, self.task_folder(task) if self._harbor else None
         source, seconds, memory, variables = Source(self._files, spec.image), COMMAND_SECONDS, MEMORY_MB, {}
         if folder:
+            if exposure := task_exposure(folder):
+                raise RunError("environment", exposure)
             harbor = HarborTask.at(folder)
             source, own = harbor.source, harbor.settings.environment
             seconds, memory, variables = (
@@ -97,8 +110,7 @@ class Workspaces:
         tasks = [folder.resolve() for folder in self._task_folders.values()]
         hidden = {self._folder.resolve(): "the recipe", Path.home().resolve(): "the home folder"}
         hidden |= dict.fromkeys(tasks, "a task's tests and solution")
-        if self._domain.tasks and self._domain.tasks.path:
-            hidden[self._path(self._domain.tasks.path).resolve()] = "the tasks' answers"
+        hidden |= private_files(self._domain, self._folder)
         for mount in wanted:
             if not mount.exists():
                 raise InputError(f"environment.mounts: there is no {mount}.")

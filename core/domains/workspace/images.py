@@ -146,6 +146,9 @@ class Images:
                     try:
                         self._made[key] = make()
                     except RunError as error:
+                        # The machine's own trouble may pass.
+                        if error.kind == "sandbox":
+                            raise
                         self._made[key] = error
             if isinstance(image := self._made[key], RunError):
                 raise RunError(image.kind, image.detail)

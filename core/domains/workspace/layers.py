@@ -4,7 +4,6 @@ A snapshot lists what that layer holds, and restoring writes it anew. So a mount
 """
 
 import re
-import shutil
 import socket
 import tempfile
 import threading
@@ -14,6 +13,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from misstep.domains.room import Disk, claimed
 from misstep.domains.scratch import new_path
 from misstep.domains.workspace import files
 from misstep.domains.workspace.bubblewrap import MOUNT_POINTS, PROGRAMS, Access, Launch, program, usage
@@ -93,17 +93,20 @@ class Layer(ExitStack):
         with self._outside:
             if self._empty:
                 self.restore(self._image.name, {}, MemoryBlocks())
-            self._launch = launch = self._next_launch()
-        try:
-            ended = launch.run(order, listening)
-        finally:
-            self._launch = None
+        with claimed(
+            max(self._most[0] - self._used[0], 0), lambda: Disk.holding(self._written), order.cancelled
+        ):
+            with self._outside:
+                self._launch = launch = self._next_launch()
+            try:
+                ended = launch.run(order, listening)
+            finally:
+                self._launch = None
         with self._outside:
             self._written.chmod(0o755)
             self._used, pruned = measure_and_prune(self._written)
             if self._overlay:
                 self._follow_copies()
-        _require_room(self._written)
         if self._overlay:
             self._require_renamed(ended.stdout)
         removed = f"made a path of more than {files.MAX_PATH_BYTES:,} bytes, which was removed"
@@ -187,14 +190,19 @@ class Layer(ExitStack):
 
         local.rewrite(followed)
 
+    @property
+    def _most(self) -> tuple[int, int]:
+        """The bytes and the files that the layer may hold."""
+        given = (0, 0) if self._overlay else self._image.usage
+        return given[0] + self._limits.disk_mb * 2**20, given[1] + MAX_FILES
+
     def _next_launch(self) -> Launch:
         self._written.chmod(0o755)
         root = ["--bind", str(self._written), "/"]
         if self._overlay:
             (work := self._folder / "work").mkdir(exist_ok=True)
             root = ["--overlay-src", str(self._image.folder), "--overlay", str(self._written), str(work), "/"]
-        given = (0, 0) if self._overlay else self._image.usage
-        size, count = given[0] + self._limits.disk_mb * 2**20, given[1] + MAX_FILES
+        size, count = self._most
         # A workspace that is over its limit may still be tidied up.
         room = max(size, self._used[0]), max(count, self._used[1])
         return Launch(root, self._written, room, self._limits, self._access, self._used[0] > size)
@@ -263,12 +271,6 @@ def _sockets_in(have: Tree, want: Tree) -> Tree:
         if node[0] == "socket"
         and all(want.get(each, WHITEOUT)[0] == "folder" for each in files.parents(path))
     }
-
-
-def _require_room(folder: Path) -> None:
-    """A command that failed for want of the machine's disk says nothing about the agent."""
-    if shutil.disk_usage(folder).free < 2**20:
-        raise RunError("sandbox", "the disk of the temporary folder is full. Free it, or set TMPDIR")
 
 
 @cache
