@@ -69,8 +69,8 @@ class Builder:
         self._arguments: set[str] = set()
         self._begun = False
 
-    def build(self) -> ShellState:
-        for each in instructions((self._context / "Dockerfile").read_text("utf-8-sig", "replace")):
+    def build(self, dockerfile: Path) -> ShellState:
+        for each in instructions(dockerfile.read_text("utf-8-sig", "replace")):
             try:
                 self._apply(each)
             except (_Refused, ValueError, OSError) as error:

@@ -23,6 +23,7 @@ from misstep.domains.workspace.bubblewrap import (
     usage,
 )
 from misstep.domains.workspace.dockerfile import Builder
+from misstep.domains.workspace.dockerignore import build_context
 from misstep.domains.workspace.files import BLOCK_BYTES, FOLDER, Blocks, Reader, Tree, block_name
 from misstep.domains.workspace.git_index import portable
 from misstep.domains.workspace.process import Ended, Order
@@ -49,21 +50,19 @@ _TEXTS = {
 }
 _FETCHED_AT_ONCE = 64
 
+Places = dict[str, tuple[str, int]]
+"""By a block's name: a file that holds it, and its number there."""
+
 
 class Image:
-    """A folder that no longer changes. `copied` names the blocks that the task's own folder holds too."""
+    """A folder that no longer changes. `copied` has the blocks that the task's own folder holds."""
 
-    def __init__(self, folder: Path, tree: Tree, copied: frozenset[str] = frozenset()) -> None:
-        self.folder, self.tree, self._copied = folder, tree, copied
+    def __init__(self, folder: Path, tree: Tree, copied: Places | None = None) -> None:
+        self.folder, self.tree, self._copied = folder, tree, copied or {}
         self.first = ShellState("/", {})
         self._listing = json.dumps(tree, sort_keys=True).encode()
         self.name = block_name(self._listing)
-        self._places = {
-            name: (path, number)
-            for path, node in tree.items()
-            if node[0] == "file"
-            for number, name in enumerate(node[3])
-        }
+        self._places = _places_in(folder, tree)
         self._locked = _locked_blocks(folder, tree)
         self.usage = usage(folder)
         self.indexes = list(LocalFiles(tree, folder).indexes)
@@ -74,15 +73,16 @@ class Image:
     def save(self, blocks: Blocks) -> None:
         """A RUN may give other files on another worker or another day, so what it made is kept."""
         if not blocks.has(self.name):
-            for name in self._places.keys() - self._copied:
+            for name in self._places.keys() - self._copied.keys():
                 blocks.put(name, self._block(name))
             blocks.put(self.name, self._listing)
 
     def read(self, names: Sequence[str], blocks: Blocks) -> Iterator[bytes]:
         remaining = iter(names)
         while some := list(islice(remaining, _FETCHED_AT_ONCE)):
-            fetched = iter(blocks.get([name for name in some if name not in self._places]))
-            yield from (self._block(name) if name in self._places else next(fetched) for name in some)
+            here = {name for name in some if name in self._places or name in self._copied}
+            fetched = iter(blocks.get([name for name in some if name not in here]))
+            yield from (self._block(name) if name in here else next(fetched) for name in some)
 
     def other(self, name: str, blocks: Blocks) -> "Image":
         """Another build of the same task, from what it saved."""
@@ -98,10 +98,22 @@ class Image:
     def _block(self, name: str) -> bytes:
         if name in self._locked:
             return self._locked[name]
-        path, number = self._places[name]
-        with open(f"{self.folder}/{path}", "rb") as file:  # noqa: PTH123
+        path, number = self._places.get(name) or self._copied[name]
+        with open(path, "rb") as file:  # noqa: PTH123
             file.seek(number * BLOCK_BYTES)
-            return file.read(BLOCK_BYTES)
+            block = file.read(BLOCK_BYTES)
+        if name not in self._places and block_name(block) != name:
+            raise LookupError(f"{path} has changed")
+        return block
+
+
+def _places_in(folder: Path, tree: Tree) -> Places:
+    return {
+        name: (f"{folder}/{path}", number)
+        for path, node in tree.items()
+        if node[0] == "file"
+        for number, name in enumerate(node[3])
+    }
 
 
 def _locked_blocks(folder: Path, tree: Tree) -> dict[str, bytes]:
@@ -197,9 +209,10 @@ def build_image(source: Source, limits: Limits, access: Access) -> Image:
             (folder / path).write_text(text)
             (folder / path).chmod(0o644)
         first = _fill(folder, source, limits, access)
-        own = Reader(source.folder).read(lambda name, block: None) if source.folder else {}
-        copied = frozenset(files.blocks_in(own))
-        tree = _finish(folder, links, bare, copied)
+        tree = _finish(folder, links, bare)
+        copied: Places = {}
+        if source.folder:
+            copied = _places_in(source.folder, Reader(source.folder).read(lambda name, block: None))
     except BaseException:
         files.remove(folder)
         raise
@@ -220,7 +233,8 @@ def _fill(folder: Path, source: Source, limits: Limits, access: Access) -> Shell
     programs = [f"{access.inside(mount)}/bin" for mount in on_path if (mount / "bin").is_dir()]
     state = ShellState("/", _VARIABLES | {"PATH": ":".join([*programs, PATH])})
     if source.folder and (source.folder / "Dockerfile").is_file():
-        state = Builder(source.folder, state, execute).build()
+        with build_context(source.folder) as context:
+            state = Builder(context, state, execute).build(source.folder / "Dockerfile")
     else:
         state = ShellState(source.workdir or "/workspace", state.variables)
         own = (
@@ -235,13 +249,11 @@ def _fill(folder: Path, source: Source, limits: Limits, access: Access) -> Shell
     return ShellState(source.workdir or state.folder, state.variables)
 
 
-def _finish(folder: Path, links: Tree, bare: Tree, copied: frozenset[str]) -> Tree:
+def _finish(folder: Path, links: Tree, bare: Tree) -> Tree:
     """Gives all files one time, and makes copies of hard links, which an overlay would part when written."""
     reader = Reader(folder, exact=True)
     built = reader.read(lambda name, block: None)
     local = LocalFiles(built, folder)
-    # An index that was only copied was stale already. Snapshots count on finding its blocks here.
-    local.indexes = {path: at for path, at in local.indexes.items() if copied.isdisjoint(built[path][3])}
     if local.indexes:
         local.rewrite(lambda path, noted: portable(noted, local.facts(path)))
         built = reader.read(lambda name, block: None)

@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -10,7 +12,7 @@ from misstep.domains.workspace.grader import run_tests
 from misstep.domains.workspace.repositories import LocalFiles
 from misstep.recipe.tasks import GraderSpec
 from support import fake_docker
-from support.bubblewrap import FILES, both_modes, ok, opening
+from support.bubblewrap import FILES, both_modes, ok, opening, wait_until
 from support.workspaces import DOCKERFILE, needs_bubblewrap, opener, write_task
 
 pytestmark = [needs_bubblewrap, pytest.mark.skipif(not shutil.which("git"), reason="needs git")]
@@ -131,3 +133,19 @@ def test_a_snapshot_of_an_earlier_version_is_restored_as_it_was_stored(two_build
 @pytest.mark.parametrize("index", [b"", b"DIRC", b"DIRC\0\0\0\2\xff\xff\xff\xff" + bytes(99), b"text" * 30])
 def test_what_is_no_index_is_left_alone(index):
     assert git_index.rewritten(index, "", lambda path, noted: noted._replace(inode=7)) == index
+
+
+@pytest.mark.parametrize("mode", ["copy"])
+def test_a_restore_under_a_running_program_leaves_the_index_clean(two_builds):
+    here, there = two_builds()
+    waiting = f"touch ready; while test -e ready; do sleep 0.01; done; {STALE}; echo end"
+    with ThreadPoolExecutor() as threads, here() as first, there() as second:
+        ok(first, f"touch README; {INIT}")
+        second.blocks, stop = first.blocks, threading.Event()
+        running = threads.submit(second.run_program, lambda state: state.script(waiting), stop, None)
+        try:
+            wait_until(lambda: "app/ready" in second.snapshot()[1])
+            second.restore(first.snapshot())
+            assert running.result(60).stdout == b"end\n"
+        finally:
+            stop.set()

@@ -99,6 +99,27 @@ def test_a_dockerfile_is_applied_as_docker_would(tmp_path):
     assert files == ["made", "renamed", "sub/a b.txt", "sub/from list", "sub/tree/a b.txt", "sub/tree/run.sh"]
 
 
+def test_what_a_dockerignore_names_is_not_copied(tmp_path):
+    names = ("a.py", "a.key", "sub/b.key", "sub/b.py", "gold/answer", "gold/README", "t1", "tx", "x+y")
+    folder = write_task(tmp_path / "tasks", files={name: name for name in names})
+    rules = "# a.py\nDockerfile\n**/*.key\n/files/gold/\n!files/gold/README\nfiles/t[0-9]\n*.py\n*/x+?\n"
+    (folder / "environment/.dockerignore").write_text(rules)
+    with opener(tmp_path)() as workspace:
+        shown = workspace.run("find . -type f -printf '%P\\n' | sort").output.split()
+    assert shown == ["a.py", "gold/README", "sub/b.py", "tx"]
+
+
+def test_a_snapshot_that_was_taken_with_the_ignored_files_is_still_restored(tmp_path):
+    folder = write_task(tmp_path / "tasks", files={"kept": "1", "gold": "42"})
+    with opener(tmp_path)() as earlier:
+        snapshot = earlier.snapshot()
+    (folder / "environment/.dockerignore").write_text("files/gold")
+    with opener(tmp_path)() as workspace:
+        workspace.blocks = earlier.blocks
+        workspace.restore(snapshot)
+        assert workspace.read("gold") == "42"
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
