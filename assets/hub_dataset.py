@@ -2,7 +2,7 @@
 
 import dagster as dg
 
-from misstep.assets.landing import POOL, Events
+from misstep.assets.landing import POOL, Events, hiding_secrets
 from misstep.execution.build import Build
 from misstep.release.release import Release
 from misstep.storage.state import State
@@ -18,6 +18,7 @@ from misstep.validators.release import last_validated, publish_if_valid
     pool=POOL,
     output_required=False,
 )
+@hiding_secrets
 def hub_dataset(context: dg.AssetExecutionContext, build: dg.ResourceParam[Build]) -> Events:
     if (target := build.project.recipe.publish) is None:
         context.log.info("The recipe has no `publish`.")

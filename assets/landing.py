@@ -1,6 +1,7 @@
 """What every partitioned asset does: await its records, check them, and land them only if they pass."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import wraps
 from typing import Any
 
 import dagster as dg
@@ -31,6 +32,17 @@ def check_result(name: str, problems: list[str]) -> dg.AssetCheckResult:
     return dg.AssetCheckResult(check_name=name, passed=not problems, metadata={"problems": problems})
 
 
+def hiding_secrets(asset: Callable[[dg.AssetExecutionContext, Build], Events]) -> Callable[..., Events]:
+    """Dagster writes an asset's error to its event log, with all of its causes."""
+
+    @wraps(asset)
+    def guarded(context: dg.AssetExecutionContext, build: Build) -> Events:
+        with build.scrub.hiding_errors():
+            yield from asset(context, build)
+
+    return guarded
+
+
 def stage_asset(
     stage: str, description: str, *, group: str, table: str, schema: pa.Schema, version: int
 ) -> dg.AssetsDefinition:
@@ -54,6 +66,7 @@ def stage_asset(
         ],
         output_required=False,
     )
+    @hiding_secrets
     def asset(context: dg.AssetExecutionContext, build: dg.ResourceParam[Build]) -> Events:
         partition = partition_of(context.partition_key)
         if partition.domain not in build.project.tasks:
@@ -65,7 +78,7 @@ def stage_asset(
             context.log.info("The landed files were made from this recipe and these inputs.")
         else:
             draft = build.draft(partition, stage, context.run.run_id)
-            problems["expectations"] = check_stage(stage, draft)
+            problems["expectations"] = build.scrub.deep(check_stage(stage, draft))
             problems["error_rate"] = check_error_rate(stage, draft, build.project.recipe.max_error_rate)
             if not any(problems.values()):
                 receipt = build.store.land(partition, stage, draft)

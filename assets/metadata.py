@@ -31,7 +31,10 @@ def partition_metadata(
         found |= Cost.of(spent, build.project.recipe).total
         found |= {} if receipt.seconds is None else {"seconds": receipt.seconds}
     if receipt.errors:
-        rows = [{"kind": kind, "count": e.count, "example": e.example} for kind, e in receipt.errors.items()]
+        rows = [
+            {"kind": kind, "count": e.count, "example": build.scrub(e.example)}
+            for kind, e in receipt.errors.items()
+        ]
         found["error_kinds"] = _table(rows)
     with pq.ParquetFile(path) as file:
         found["dagster/partition_row_count"] = file.metadata.num_rows

@@ -3,7 +3,7 @@
 import dagster as dg
 
 from misstep.analysis.report import write_report
-from misstep.assets.landing import POOL, Events, check_result, column_schema
+from misstep.assets.landing import POOL, Events, check_result, column_schema, hiding_secrets
 from misstep.execution.build import Build
 from misstep.records.errors import MisstepError
 from misstep.release.assemble import assemble, promote, reject, up_to_date
@@ -24,6 +24,7 @@ from misstep.validators.release import CHECKS, Findings, last_validated, note_va
     ],
     output_required=False,
 )
+@hiding_secrets
 def release(context: dg.AssetExecutionContext, build: dg.ResourceParam[Build]) -> Events:
     findings = Findings({name: [] for name in CHECKS}, [])
     if (made := up_to_date(build)) is None:

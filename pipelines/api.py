@@ -15,7 +15,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from misstep.records.errors import InputError, MisstepError
+from misstep.records.errors import InputError, MisstepError, hiding_keys
 
 if TYPE_CHECKING:
     from misstep.release.release import Release
@@ -95,7 +95,8 @@ def _main() -> None:
     threading.Thread(target=stop_with_caller, daemon=True).start()
     recipe = Path(order["recipe"]) if isinstance(order["recipe"], str) else order["recipe"]
     try:
-        run_build(recipe, Path(order["out"]), redo=order["redo"])
+        with hiding_keys():
+            run_build(recipe, Path(order["out"]), redo=order["redo"])
     except MisstepError as error:
         Path(order["failure"]).write_text(str(error), "utf-8")
         sys.exit(error.exit_status)

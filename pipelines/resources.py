@@ -14,6 +14,7 @@ from misstep.execution.gc_settings import collect_less_often
 from misstep.execution.progress import Progress
 from misstep.pipelines.instance import process_tags
 from misstep.pipelines.projects import load_project
+from misstep.records.errors import hiding_keys
 from misstep.storage.state import State
 
 CANCEL_POLL_SECONDS = 3.0
@@ -32,7 +33,9 @@ def build_resource(recipe: Path, out: Path, held: Build | None = None) -> dg.Res
         if context.run:
             context.instance.add_run_tags(context.run.run_id, process_tags())
         collect_less_often()
-        with Build(load_project(recipe, out), out, Progress(context.log.info)) as own:
+        with hiding_keys():
+            project = load_project(recipe, out)
+        with Build(project, out, Progress(context.log.info)) as own:
             State.note_build(out, recipe)
             yield own
 

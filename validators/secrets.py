@@ -1,55 +1,110 @@
-"""No key and no home folder is in a release."""
+"""No key and no home folder is in a release.
 
+The scrubber looks for each way to spell a secret. This check decodes the text and looks for the plain
+secret, so it does not miss what the scrubber misses.
+"""
+
+import html
+import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
+from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from misstep.records.scrub import KEY_PATTERN, Scrubber, home_pattern, known_secrets
+from misstep.records.key_shapes import key_spans
+from misstep.records.marks import Marks
+from misstep.records.scrub import home_pattern, known_secrets
+from misstep.records.spellings import as_bytes, usual_spellings
 from misstep.release.release import Release
 from misstep.release.snapshots import blocks_in
-from misstep.storage.tables import row_groups
+from misstep.storage.secret_file import marks_beside
+from misstep.storage.tables import strings_in
+
+_TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\(B)")
+_NUMBERED_ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})|\\x([0-9a-fA-F]{2})")
+_ESCAPES = {'\\"': '"', "\\'": "'", "\\/": "/", "\\n": "\n", "\\r": "\r", "\\t": "\t", "\\033": "\x1b"}
+# A private character, which stands for an escaped backslash while the other escapes are read.
+_BACKSLASH = "\U0010fffd"
+_LAYERS = 4
 
 
 def check_secrets(release: Release, names: Sequence[str] | None = None) -> list[str]:
     """In the manifest and these files, or all of them. Says where, and never what."""
     names = list(release.manifest.files) if names is None else names
-    variables = [model.get("api_key_env") for model in release.manifest.recipe["models"].values()]
-    secrets, problems = known_secrets(variables), {}
+    secrets = known_secrets(model.get("api_key_env") for model in release.manifest.recipe["models"].values())
+    finder = _Finder(secrets, marks_beside(release.path))
+    problems = {}
     for name in ["manifest.json", *names]:
-        for text in _texts(release, name):
-            found = {
-                "a key": [
-                    pc.match_substring_regex(text, KEY_PATTERN),
-                    *(pc.match_substring(text, s) for s in secrets),
-                ],
-                "a home folder": [pc.match_substring_regex(text, home_pattern())],
-            }
-            for what, masks in found.items():
-                if any(pc.any(mask).as_py() for mask in masks):
-                    problems[f"{name} holds {what}"] = True
-    scrub = Scrubber(secrets)
-    for path in (release.path / name for name in names if name.startswith("data/snapshots/")):
-        if any(scrub.finds_private(block) for block in blocks_in(path) if block):
-            problems[f"{path.relative_to(release.path)} holds a key or a home folder"] = True
+        for texts in _texts(release.path / name):
+            if finder.in_any(texts.to_pylist()):
+                problems[f"{name} holds a key"] = True
+            if pc.any(pc.match_substring_regex(texts, home_pattern())).as_py():
+                problems[f"{name} holds a home folder"] = True
+        if name.startswith("data/snapshots/"):
+            blocks = (block.decode(errors="replace") for block in blocks_in(release.path / name) if block)
+            if any(finder.in_any([text]) or _names_own_home(text) for text in blocks):
+                problems[f"{name} holds a key or a home folder"] = True
     return list(problems)
 
 
-def _texts(release: Release, name: str) -> Iterator[pa.Array]:
-    path = release.path / name
-    if path.suffix != ".parquet":
+class _Finder:
+    def __init__(self, secrets: Sequence[str], marks: Marks) -> None:
+        # A form in a URL has "+" for a space.
+        self._secrets = {form for secret in secrets for form in (secret, secret.replace(" ", "+"))}
+        self._marks = marks.without(as_bytes(each) for secret in secrets for each in usual_spellings(secret))
+
+    def in_any(self, texts: list[str]) -> bool:
+        # One look at all of them is quicker, but its match may begin in one text and end in another.
+        layers = _decodings(texts)
+        return any(self._holds("\n".join(layer)) and any(map(self._holds, layer)) for layer in layers)
+
+    def _holds(self, text: str) -> bool:
+        data = as_bytes(text)
+        known = any(secret in text for secret in self._secrets)
+        return known or any(key_spans(data)) or any(self._marks.spans(data))
+
+
+def _decodings(texts: list[str]) -> Iterator[list[str]]:
+    """The texts, and then those that each step of decoding changes."""
+    yield texts
+    for _ in range(_LAYERS):
+        before = texts
+        for decode in (_without_terminal_codes, _unescaped, unquote, html.unescape):
+            decoded = [decode(text) for text in texts]
+            yield _changed(texts, decoded)
+            texts = decoded
+        texts = _changed(before, texts)
+
+
+def _changed(before: list[str], after: list[str]) -> list[str]:
+    return [new for old, new in zip(before, after, strict=True) if new != old]
+
+
+def _without_terminal_codes(text: str) -> str:
+    return _TERMINAL_CODE.sub("", text)
+
+
+def _unescaped(text: str) -> str:
+    """Undoes one layer of JSON's or Python's backslashes."""
+    if "\\" not in text:
+        return text
+    text = text.replace("\\\\", _BACKSLASH)
+    for escape, character in _ESCAPES.items():
+        text = text.replace(escape, character)
+    text = _NUMBERED_ESCAPE.sub(lambda match: chr(int(match[1] or match[2], 16)), text)
+    return text.replace(_BACKSLASH, "\\")
+
+
+def _names_own_home(text: str) -> bool:
+    """Every workspace has a /root, which names no one."""
+    home = Path.home()
+    return len(home.parts) > 2 and str(home) in text
+
+
+def _texts(path: Path) -> Iterator[pa.Array]:
+    if path.suffix == ".parquet":
+        yield from strings_in(path)
+    else:
         yield pa.array([path.read_text(encoding="utf-8", errors="replace")])
-        return
-    for group in row_groups(path):
-        for batch in group.to_batches():
-            yield pa.concat_arrays([strings for column in batch.columns for strings in _strings(column)])
-
-
-def _strings(array: pa.Array) -> Iterator[pa.Array]:
-    if pa.types.is_string(array.type):
-        yield pc.unique(array)
-    elif pa.types.is_list(array.type):
-        yield from _strings(array.flatten())
-    elif pa.types.is_struct(array.type):
-        for child in array.flatten():
-            yield from _strings(child)

@@ -86,7 +86,7 @@ async def verify_claim(runner: TaskRunner, claim: Claim) -> Finding:
     try:
         tally = await both_arms(replayer, "verify", trial, claim.step, claim.fixed, claim.runs)
     except Inconclusive as end:
-        return Finding(claim.run.id, False, error=end.detail)
+        return Finding(claim.run.id, False, error=runner.recipe.scrubber()(end.detail))
     holds, combined = tally.effect >= runner.recipe.replay.min_effect, pooled(claim.tally, tally)
     return Finding(claim.run.id, holds, tally, None, combined, anytime_p(combined, claim.share))
 

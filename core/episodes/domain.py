@@ -21,7 +21,6 @@ from misstep.recipe.tasks import GraderSpec
 from misstep.recipe.user_code import load_function
 from misstep.records import Entry, Task, TaskView
 from misstep.records.errors import InputError, RunError, suggest
-from misstep.records.scrub import Scrubber, known_secrets
 
 
 class Domain:
@@ -33,7 +32,7 @@ class Domain:
         self.tracer = folder / Path(recipe.replay.tracer).expanduser() if recipe.replay.tracer else None
         grader = spec.grader or GraderSpec(name="exact")
         self.grader, self._grader_name = make_grader(grader, named), grader.name
-        self.matcher = Matcher(spec.ignore, Scrubber(known_secrets(recipe.key_variables)))
+        self.matcher = Matcher(spec.ignore, recipe.scrubber())
         self.rules = Rules(spec.max_steps, self.matcher, spec.all_roles)
         self.team = Team(spec.team, recipe.first_model, named) if spec.team else None
         self._system: Callable[[Episode], Awaitable[str]]

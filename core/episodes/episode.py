@@ -197,13 +197,15 @@ class Episode:
             return taped.action.text
         if self._fork and self._fork.by_position:
             return result
-        if result != taped.action.text and self.matcher.masked(result) != self.matcher.masked(
-            taped.action.text
-        ):
+        if result == taped.action.text:
+            return result
+        # Masked before they are cut, since half of a key would not be recognised.
+        before, now = self.matcher.masked(taped.action.text), self.matcher.masked(result)
+        if before != now:
             raise RunError(
                 "divergence",
                 f"step {self._turns.index(turn)} ({turn.agent}) differs from the tape: "
-                f"it returned {taped.action.text[:110]!r} and now {result[:110]!r}",
+                f"it returned {before[:110]!r} and now {now[:110]!r}",
             )
         return result
 

@@ -4,9 +4,11 @@ import json
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+import orjson
 from filelock import FileLock, Timeout
 
 from misstep.execution.flow import Flow
@@ -18,10 +20,11 @@ from misstep.labelling.stages import STAGES
 from misstep.labelling.stages.base import StageOutput
 from misstep.models.usage import Spending
 from misstep.records.errors import InputError, MisstepError, suggest
-from misstep.records.scrub import Scrubber, known_secrets
+from misstep.records.scrub import Scrubber
 from misstep.storage import format_1, format_2
 from misstep.storage.drafts import draft_labels, draft_stage, draft_tasks
 from misstep.storage.files import write_text
+from misstep.storage.folder_secrets import FolderSecrets
 from misstep.storage.journal import Journal
 from misstep.storage.partitions import NEEDS, Draft, Receipt, Store
 from misstep.storage.state import State
@@ -39,7 +42,6 @@ class Build:
     def __init__(self, project: Project, out: Path, progress: Progress | None = None) -> None:
         self.project, self.out, self.progress = project, out, progress or Progress()
         self.store = Store(project, out)
-        self.scrub = Scrubber(known_secrets(project.recipe.key_variables))
         self._journal = out / "journal.sqlite"
         self._held = ExitStack()
         self._pool: Pool | None = None
@@ -47,6 +49,15 @@ class Build:
         self._queue: dict[Partition, set[str]] = {}
         self._flows: dict[Partition, Flow] = {}
         self._started_tasks = 0
+
+    @cached_property
+    def secrets(self) -> FolderSecrets:
+        """Read at the first use, when the folder is locked."""
+        return FolderSecrets(self.out, self.project.recipe.key_variables)
+
+    @property
+    def scrub(self) -> Scrubber:
+        return self.secrets.scrub
 
     @contextmanager
     def lock(self) -> Iterator[None]:
@@ -68,7 +79,8 @@ class Build:
     def __enter__(self) -> Self:
         self._held.enter_context(self.lock())
         try:
-            self._upgrade()
+            with self.secrets.checking_stored_work(self.progress.say):
+                self._upgrade()
         except BaseException:
             self._held.close()
             raise
@@ -77,7 +89,9 @@ class Build:
             write_text(self.out / "set_aside.jsonl", "".join(lines))
         return self
 
-    def __exit__(self, *ending: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error:
+            self.scrub.hide_in(error)
         self._held.close()
 
     def work_ahead(self, partitions: Iterable[Partition], stages: Collection[str] = tuple(STAGES)) -> None:
@@ -103,6 +117,7 @@ class Build:
 
     def draft(self, partition: Partition, stage: str, run_id: str) -> Draft:
         if stage == "tasks":
+            self.secrets.watch([orjson.dumps(self.project.tasks_of(partition))])
             return draft_tasks(self.store, partition)
         if stage == "labels":
             return draft_labels(self.store, partition, self.scrub, run_id)
@@ -139,7 +154,8 @@ class Build:
     def start_models(self) -> Pool:
         """Checks the models, once. Ray and the engines come up with the first job."""
         if self._pool is None:
-            self._pool = Pool(self.project.recipe, self.project.folder, self._journal, self.progress)
+            recipe, folder = self.project.recipe.with_marks(self.secrets.marks), self.project.folder
+            self._pool = Pool(recipe, folder, self._journal, self.progress, watch=self.secrets.watch)
             self._held.callback(self.stop_models)
             self._pool.start()
         return self._pool

@@ -23,7 +23,7 @@ from misstep.execution.worker_handle import JobKilled, ReadBlobs, WorkerHandle
 from misstep.models.caller import Budget
 from misstep.models.slots import Slots
 from misstep.recipe.recipe import Recipe
-from misstep.storage.journal import Journal
+from misstep.storage.journal import Journal, Watch
 
 T = TypeVar("T")
 JOBS_PER_SLOT = 3
@@ -53,13 +53,14 @@ class Pool:
         progress: Progress,
         snapshots: ReadBlobs | None = None,
         second: tuple[Recipe, Path] | None = None,
+        watch: Watch = lambda values: None,
     ) -> None:
         """`snapshots` reads a release's blobs, from which a job may restore environments.
 
         `second` is another recipe and its folder, for jobs of variant 1. It gets workers of its own, and
         shares the budget. Each variant may fill a model's limit, so their jobs are to take turns.
         """
-        self._snapshots = snapshots
+        self._snapshots, self._watch = snapshots, watch
         self._recipe, self._folder, self._journal_path, self._progress = recipe, folder, journal, progress
         first = Engines(recipe, folder, progress.say, progress.adaptations.update)
         self._variants = [_Variant(recipe, folder, first)]
@@ -79,7 +80,7 @@ class Pool:
     @cached_property
     def journal(self) -> Journal:
         """For the pool's own thread."""
-        return self._held.enter_context(closing(Journal(self._journal_path)))
+        return self._held.enter_context(closing(Journal(self._journal_path, watch=self._watch)))
 
     def start(self) -> None:
         """Checks the models, and returns. Ray comes up with the first job."""

@@ -12,6 +12,8 @@ from misstep.recipe.models import ModelSpec
 from misstep.recipe.operation import BudgetSpec, PublishSpec, RaySpec
 from misstep.recipe.review import Decision, ReviewSpec, as_review
 from misstep.records.errors import suggest
+from misstep.records.marks import Marks
+from misstep.records.scrub import Scrubber, known_secrets
 
 
 class Recipe(Section):
@@ -32,6 +34,7 @@ class Recipe(Section):
     schedule: str | None = None
     publish: PublishSpec | None = None
     _other_key_variables: tuple[str, ...] = PrivateAttr(())
+    _marks: Marks = PrivateAttr(Marks())
     _decisions: dict[str, Decision] = PrivateAttr({})
 
     @model_validator(mode="after")
@@ -76,6 +79,15 @@ class Recipe(Section):
         copy = self.model_copy()
         copy._other_key_variables = tuple(names)
         return copy
+
+    def with_marks(self, marks: Marks) -> Self:
+        """A copy that also hides the secrets of earlier builds."""
+        copy = self.model_copy()
+        copy._marks = marks
+        return copy
+
+    def scrubber(self) -> Scrubber:
+        return Scrubber(known_secrets(self.key_variables), self._marks)
 
     @property
     def decisions(self) -> dict[str, Decision]:

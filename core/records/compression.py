@@ -6,11 +6,19 @@ from typing import Any
 import orjson
 
 if sys.version_info >= (3, 14):
-    from compression.zstd import compress, decompress
+    from compression.zstd import ZstdError, compress, decompress
 else:
-    from backports.zstd import compress, decompress
+    from backports.zstd import ZstdError, compress, decompress
 
-__all__ = ["compress", "decompress", "from_bytes", "to_bytes"]
+__all__ = ["ZstdError", "compress", "decompress", "from_bytes", "to_bytes", "unpacked"]
+
+
+def unpacked(data: bytes) -> bytes:
+    """For stored data that may not be compressed."""
+    try:
+        return decompress(data)
+    except ZstdError:
+        return data
 
 
 def to_bytes(value: object) -> bytes:

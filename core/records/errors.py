@@ -1,6 +1,7 @@
 """Every way that work can end badly, by who must act on it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import Literal
 
@@ -53,6 +54,19 @@ class RunError(Exception):
 
 class LimitReached(Exception):
     """The agents used up their steps. That is their failure, not an error."""
+
+
+@contextmanager
+def hiding_keys() -> Iterator[None]:
+    """Takes keys out of an error, where no recipe has been read yet."""
+    try:
+        yield
+    except Exception as error:
+        # Loaded late, so that a command starts quickly.
+        from misstep.records.scrub import Scrubber, known_secrets
+
+        Scrubber(known_secrets()).hide_in(error)
+        raise
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -130,7 +130,7 @@ def _write_data(
             if panel.domains[partition.domain].admitted:
                 agreed[partition] = judges.labels(runs, votes)
             rows = receipts["labels"].content, agreed[partition], _plain(decisions_on(runs, recipe.decisions))
-            keys[partition] = digest(RELEASE_VERSION, VIEWS_VERSION, *rows, _views(recipe))
+            keys[partition] = digest(RELEASE_VERSION, VIEWS_VERSION, *rows, _views(recipe), *_leaks(build))
 
         def key_of(block: Block) -> str:
             return digest([*map(key_of, block.parts)]) if block.parts else keys[block.partitions[0]]
@@ -141,7 +141,7 @@ def _write_data(
             if block.parts:
                 return join_shards(block, [name for part in block.parts for name in written(part)], folder)
             [partition] = block.partitions
-            return write_shard(build.store, partition, agreed[partition], folder)
+            return write_shard(build.store, partition, agreed[partition], folder, build.scrub)
 
         sizes = {
             each: sum(path(each, "labels", table).stat().st_size for table in receipts["labels"].files)
@@ -156,6 +156,11 @@ def _write_data(
 def _views(recipe: Recipe) -> object:
     """All of a recipe that decides which rows the same labels give."""
     return recipe.views.evidence, recipe.replay.model_dump(include={"branches", "alpha", "min_effect"})
+
+
+def _leaks(build: Build) -> range:
+    """Once a secret is found in a release, none of its files is used again."""
+    return range(build.secrets.leaks)
 
 
 def _plain(decisions: Mapping[str, Decision]) -> list[object]:
@@ -175,7 +180,7 @@ def content_of(build: Build) -> str:
     }
     sources = {name: source.model_dump() for name, source in _sources(build, labelled).items()}
     settings = recipe.model_dump(include={"name", "judges", "views"}), _plain(recipe.decisions)
-    return digest(RELEASE_VERSION, VIEWS_VERSION, landed, sources, settings, _views(recipe))
+    return digest(RELEASE_VERSION, VIEWS_VERSION, landed, sources, settings, _views(recipe), *_leaks(build))
 
 
 def _next_number(releases: Path) -> int:

@@ -18,6 +18,7 @@ from misstep.recipe.recipe import Recipe
 from misstep.recipe.user_code import search_in
 from misstep.records.errors import InputError
 from misstep.release.release import Release
+from misstep.storage.secret_file import marks_beside
 from misstep.storage.state import State
 
 S = TypeVar("S", Recipe, ModelSpec)
@@ -70,7 +71,9 @@ def rerun_recipe(release: Release, own: Path | None, url: str | None, key_variab
         update={"models": models, "domains": domains} | ({"ray": users.ray} if users else {})
     )
     # With --url the user's own models are not called, and their keys are no less secret.
-    return recipe.with_key_variables(users.key_variables if users else ())
+    return recipe.with_key_variables(users.key_variables if users else ()).with_marks(
+        marks_beside(release.path)
+    )
 
 
 def recipe_beside(release: Release) -> Path | None:

@@ -17,7 +17,7 @@ from misstep.recipe.labelling import ReplaySpec
 from misstep.records.ids import file_sha256
 from misstep.records.rows import SPLITS
 from misstep.records.schemas import INT, TEXT, schema
-from misstep.records.scrub import Scrubber, known_secrets
+from misstep.records.scrub import Scrubber
 from misstep.release.joining import Block
 from misstep.release.manifest import File
 from misstep.release.release import Release, database
@@ -109,10 +109,11 @@ class _ShardFiles:
         self.files[name] = describe(self._folder / name, writer.rows)
 
 
-def write_shard(store: Store, partition: Partition, agreed: list[Row], folder: Path) -> dict[str, File]:
+def write_shard(
+    store: Store, partition: Partition, agreed: list[Row], folder: Path, scrub: Scrubber
+) -> dict[str, File]:
     """`agreed` has the consensus-only labels that are admitted."""
     recipe = store.project.recipe
-    scrub = Scrubber(known_secrets(recipe.key_variables))
     with _ShardFiles(folder, partition) as shard, database() as connection:
         connection.register("agreed", pa.Table.from_pylist(agreed, _CONSENSUS))
         for part in in_order(store.path(partition, "labels", "runs"), ["id"]):

@@ -1,10 +1,11 @@
 """The journal: every finished call, episode and job, so that no build pays for one twice."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import astuple
 from pathlib import Path
+from typing import Any
 
 from misstep.labelling.stages.base import StageOutput
 from misstep.models.journalling import JournalBatch, Scope
@@ -14,6 +15,8 @@ from misstep.records.errors import TRANSIENT, InputError, MisstepError
 from misstep.storage import shrinking
 
 JOURNAL_VERSION = 3
+Watch = Callable[[list[bytes]], None]
+"""Is shown the replies, records and files that are about to be stored."""
 
 _TO_VERSION_1 = """
 CREATE TABLE calls (scope TEXT, key TEXT, reply BLOB NOT NULL, PRIMARY KEY (scope, key));
@@ -82,8 +85,8 @@ _ADDING = f"{', ?' * len(USAGE_FIELDS)}) ON CONFLICT DO UPDATE SET " + ", ".join
 class Journal:
     """A scope holds the entries of one stage on one task, which travel to a worker with that job."""
 
-    def __init__(self, path: Path, read_only: bool = False) -> None:
-        self._path = path
+    def __init__(self, path: Path, read_only: bool = False, watch: Watch = lambda values: None) -> None:
+        self._path, self._watch = path, watch
         with self._explained():
             if read_only:
                 self._db = _connect_to_read(path)
@@ -104,6 +107,8 @@ class Journal:
             return found
 
     def write(self, batch: JournalBatch) -> None:
+        rows = (*batch.calls, *batch.tool_results, *batch.branches, *batch.episodes, batch.blobs.values())
+        self._watch([value for row in rows for value in row if isinstance(value, bytes)])
         with self._explained(), self._db:
             many = self._db.executemany
             many("INSERT OR IGNORE INTO calls VALUES (?, ?, ?, ?, ?)", batch.calls)
@@ -122,6 +127,7 @@ class Journal:
     def keep(self, domain: str, scope: str, stage: str, key: str, output: StageOutput) -> None:
         """One stage's records for one task. `key` names all that they were made from."""
         row = (scope, stage, domain, key, worth_retrying(output), output.to_bytes())
+        self._watch([row[-1]])
         with self._explained(), self._db:
             self._db.execute("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?)", row)
 
@@ -261,6 +267,22 @@ def _connect_to_read(path: Path) -> sqlite3.Connection:
 def read_blobs(database: sqlite3.Connection, names: Iterable[str]) -> dict[str, bytes | None]:
     sql = "SELECT (SELECT data FROM blobs WHERE name = ?)"
     return {name: database.execute(sql, (name,)).fetchone()[0] for name in names}
+
+
+def stored_values(path: Path, table: str, columns: str) -> Iterator[tuple[Any, ...]]:
+    """From a journal that is only read. One that is missing, damaged or of format 1 may have none."""
+    try:
+        with closing(_connect_to_read(path)) as database:
+            yield from database.execute(f"SELECT {columns} FROM {table}")
+    except sqlite3.Error:
+        return
+
+
+def all_values(path: Path) -> Iterator[bytes]:
+    """Every reply, record and file that a journal holds."""
+    for table in ("calls", "tool_results", "episodes", "results", "branches", "blobs"):
+        for row in stored_values(path, table, "*"):
+            yield from (value for value in row if isinstance(value, bytes))
 
 
 def blobs_in(path: Path, names: Sequence[str]) -> dict[str, bytes | None]:

@@ -76,6 +76,24 @@ def read_rows(path: Path, columns: Sequence[str] | None = None) -> Iterator[Row]
             yield from batch.to_pylist()
 
 
+def strings_in(path: Path) -> Iterator[pa.Array]:
+    """The distinct strings of each row group, however deep they lie in its columns."""
+    for group in row_groups(path):
+        for batch in group.to_batches():
+            found = [strings for column in batch.columns for strings in _strings(column)]
+            yield pc.unique(pa.chunked_array(found, pa.string())).drop_null()
+
+
+def _strings(array: pa.Array) -> Iterator[pa.Array]:
+    if pa.types.is_string(array.type):
+        yield array
+    elif pa.types.is_list(array.type):
+        yield from _strings(array.flatten())
+    elif pa.types.is_struct(array.type):
+        for child in array.flatten():
+            yield from _strings(child)
+
+
 def in_order(path: Path, keys: Sequence[str]) -> Iterator[pa.Table]:
     """The file's rows sorted by these columns, in parts. A large file is first dealt out by rank."""
     order = [(key, "ascending") for key in keys]

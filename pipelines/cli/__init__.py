@@ -9,7 +9,7 @@ import typer
 
 from misstep.execution.gc_settings import skip_last_collection
 from misstep.models.telemetry import turn_off_telemetry
-from misstep.records.errors import MisstepError
+from misstep.records.errors import MisstepError, hiding_keys
 
 app = typer.Typer(
     help="Build datasets of LLM agent failures, with labels confirmed by replay.",
@@ -56,7 +56,8 @@ def prepare_process() -> None:
 def main() -> None:
     prepare_process()
     try:
-        app()
+        with hiding_keys():
+            app()
     except MisstepError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(error.exit_status)

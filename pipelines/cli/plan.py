@@ -95,12 +95,11 @@ def _print_pilot(project: "Project", size: int) -> None:
     from misstep.analysis.planning.pilot import run_pilot
     from misstep.pipelines.cli.display import Display
     from misstep.pipelines.cli.options import one_line
-    from misstep.records.scrub import Scrubber, known_secrets
     from misstep.release.manifest import Share
 
     with Display() as display:
         pilots = run_pilot(project, size, display.progress)
-    scrub = Scrubber(known_secrets(project.recipe.key_variables))
+    scrub = project.recipe.scrubber()
     for pilot in pilots:
         n, spent = pilot.counts, (pilot.usage.calls, pilot.usage.tokens, pilot.money, pilot.seconds)
         labels, whole = n["confirmed_natural"] + n["confirmed_injected"], task_count(project, pilot.domain)

@@ -8,7 +8,6 @@ from typing import Any
 from misstep.execution.build import Build
 from misstep.labelling.project import Project
 from misstep.pipelines.cli.options import one_line
-from misstep.records.scrub import Scrubber, known_secrets
 from misstep.release.manifest import Manifest
 from misstep.release.release import Release, rows_of
 from misstep.validators.leakage import imported_markers, skews
@@ -20,7 +19,7 @@ _AROUND = 3
 
 
 def print_findings(project: Project) -> None:
-    scrub = Scrubber(known_secrets(project.recipe.key_variables))
+    scrub = project.recipe.scrubber()
     for line in project.findings:
         print(one_line(scrub(line), 150), flush=True)
 

@@ -10,6 +10,7 @@ from misstep.analysis.retest.schedule import MOST_PAIRS, MOST_SUCCESSES, SMALLES
 from misstep.analysis.retest.situations import sampled_successes, situations_of
 from misstep.records.errors import InputError
 from misstep.release.release import Release
+from misstep.storage.secret_file import marks_beside
 
 
 def prepare(
@@ -38,8 +39,9 @@ def prepare(
         situations = situations_of(
             connection, [*successes, *(run for each in patterns for run in each.run_ids)]
         )
-    new = Arm.of(project, sorted({each.domain for each in situations.values()}))
-    before = old_arm(release, new, old, load)
+    marks = marks_beside(release.path)
+    new = Arm.of(project, sorted({each.domain for each in situations.values()})).with_marks(marks)
+    before = old_arm(release, new, old, load).with_marks(marks)
     check_fit(before, new, project, situations.values())
     return Retest(
         release, before, new, patterns, successes, situations, max_pairs or most, seed, min_change, margin

@@ -17,7 +17,8 @@ from misstep.recipe.recipe import Recipe
 from misstep.recipe.user_code import work_in
 from misstep.records.errors import InputError
 from misstep.records.ids import digest
-from misstep.records.scrub import Scrubber, known_secrets
+from misstep.records.marks import Marks
+from misstep.records.scrub import Scrubber
 from misstep.release.release import Release
 from misstep.release.rerun import recipe_beside, stored_models
 from misstep.storage.format_1 import TOLERANCE
@@ -52,6 +53,9 @@ class Arm:
         recipe = only_agents(project.recipe, {name: project.recipe.domains[name] for name in domains})
         return cls(recipe, project.folder, {name: project.code[name] for name in domains}, str(project.path))
 
+    def with_marks(self, marks: Marks) -> "Arm":
+        return replace(self, recipe=self.recipe.with_marks(marks))
+
     @property
     def version(self) -> str:
         models = {name: self.recipe.models[name].identity for name in self.recipe.used_models}
@@ -82,7 +86,7 @@ def check_fit(old: Arm, new: Arm, project: Project, situations: Iterable[Situati
         for name in new.code
         for problem in _agent_problems(old.recipe.domains[name], new.recipe.domains[name])
     ]
-    found += dict.fromkeys(_task_problems(project, situations))
+    found += dict.fromkeys(_task_problems(project, situations, new.recipe.scrubber()))
     if old.folder != new.folder and new.recipe.ray.address:
         found.append("ray.address: on a cluster, both recipes must lie in one folder")
     if found:
@@ -185,8 +189,8 @@ def _agent_problems(old: DomainSpec, new: DomainSpec) -> Iterator[str]:
         yield f"the agents were {', '.join(before)}, and are now {', '.join(after)}"
 
 
-def _task_problems(project: Project, situations: Iterable[Situation]) -> Iterator[str]:
-    scrub, wanted = Scrubber(known_secrets(project.recipe.key_variables)), [*situations]
+def _task_problems(project: Project, situations: Iterable[Situation], scrub: Scrubber) -> Iterator[str]:
+    wanted = [*situations]
     for domain in sorted({each.domain for each in wanted}):
         released = {each.task.id: each.task for each in wanted if each.domain == domain}
         own = project.tasks[domain]
@@ -198,8 +202,9 @@ def _task_problems(project: Project, situations: Iterable[Situation]) -> Iterato
                     "context": "context or files",
                     "hidden": "tests",
                 }
-                for name in (name for name in parts if scrub(getattr(task, name)) != getattr(old, name)):
-                    yield f"domains.{domain}: task {task.id[:60]!r} has another {parts[name]}"
+                for name in parts:
+                    if scrub(getattr(task, name)) != scrub(getattr(old, name)):
+                        yield f"domains.{domain}: task {task.id[:60]!r} has another {parts[name]}"
             if not released:
                 break
         yield from (f"domains.{domain}: there is no task {name[:60]!r}" for name in released)

@@ -22,7 +22,7 @@ from misstep.execution.worker import Job
 from misstep.models.journalling import Scope
 from misstep.records.errors import InputError
 from misstep.records.ids import digest
-from misstep.records.scrub import Scrubber, known_secrets
+from misstep.records.scrub import Scrubber
 from misstep.release.release import Release
 from misstep.release.snapshots import StoredBlobs
 from misstep.storage.files import explained_writes
@@ -135,7 +135,7 @@ class Retest:
 
     async def through(self, run: Callable[[Job], Awaitable[list[Ending]]], progress: Progress) -> Result:
         recipe = self.new.recipe
-        scrub = Scrubber(known_secrets([*recipe.key_variables, *self.old.recipe.key_variables]))
+        scrub = recipe.with_key_variables(self.old.recipe.key_variables).scrubber()
         restarts = Restarts(run, self.name, self.situations, Tapes(self.release), progress, scrub)
         for domain in recipe.domains:
             own = sorted(

@@ -4,7 +4,8 @@ import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 
-from misstep.records.scrub import KEY_PATTERN, known_secrets
+from misstep.records.key_shapes import KEY_PATTERN
+from misstep.records.scrub import known_secrets
 
 STAND_IN_KEY = "misstep-stand-in"
 QUESTION, BASE_URL = "{{question}}", "{{base_url}}"

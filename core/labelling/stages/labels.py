@@ -124,11 +124,14 @@ def _run_row(run: Run, task: Task) -> Row:
 
 def _tape_row(run: Run, task: Task, case: Case | None, scrub: Scrubber) -> Row:
     fixed = case.fixed if case and case.confirmed else None
+    packed = pack_tape(run.tape)
+    if scrub.may_span(packed["texts"]):
+        packed = pack_tape(run.tape, scrub)
     return {
         "run_id": run.id,
         "context": task.context,
         "hidden": task.hidden,
-        **pack_tape(run.tape, scrub if scrub.has_phrases else None),
+        **packed,
         "fixed": fixed,
     }
 

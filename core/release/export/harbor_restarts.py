@@ -26,6 +26,7 @@ from misstep.release.export.notes import Row
 from misstep.release.release import Release
 from misstep.release.rerun import recipe_beside
 from misstep.release.snapshots import StoredBlobs
+from misstep.storage.secret_file import marks_beside
 
 FOLDER = ".misstep-restart"
 _IMAGE = "debian:12"
@@ -54,7 +55,8 @@ class HarborRestarts:
     def __init__(self, release: Release, recipe: Path | None) -> None:
         self.problems: dict[str, str] = {}
         self._blobs = StoredBlobs.of(release)
-        self._scrub = Scrubber(known_secrets())
+        marks = marks_beside(release.path)
+        self._scrub = Scrubber(known_secrets(), marks)
         self._folders: dict[str, dict[str, Path]] = {}
         stored = release.manifest.recipe.get("domains", {})
         for name in (
@@ -69,7 +71,7 @@ class HarborRestarts:
                 raise InputError(
                     f"The domain {name} needs its Harbor task folders. Pass its recipe: --recipe."
                 )
-            self._scrub = Scrubber(known_secrets(own.key_variables))
+            self._scrub = own.with_marks(marks).scrubber()
             self._folders[name] = task_folders(path.parent / Path(tasks.harbor).expanduser())
 
     def write(self, failure: Row, stored: Row, tape: Tape, step: int, out: Path) -> bool:
