@@ -62,7 +62,7 @@ def test_every_command_works_in_a_project_and_an_output_folder_with_such_names(t
     assert str(failures) in misstep("query", release, "SELECT count(*) FROM failures").stdout
     misstep("validate", release)
     misstep("patterns", release)
-    misstep("compare", release, release, "--json")
+    misstep("compare", release, release, "--out", project / "compare.html")
     misstep("report", release, "--out", project / "page.html")
     misstep("export", release, "--format", "restarts", "--out", project / "restarts")
     misstep("export", release, "--format", "who-and-when", "--out", project / "traces")

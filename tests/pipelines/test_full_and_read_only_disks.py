@@ -82,7 +82,7 @@ def test_every_command_that_only_reads_works_on_a_read_only_disk(disk, out, tmp_
         ["validate", release],
         ["query", release, "SELECT count(*) FROM failures"],
         ["patterns", release],
-        ["compare", release, release, "--json"],
+        ["compare", release, release, "--out", tmp_path / "compare.html"],
         ["report", release, "--out", tmp_path / "page.html"],
         ["export", release, "--format", "restarts", "--out", tmp_path / "restarts"],
         ["publish", release, "--url", f"file://{tmp_path}/published"],
