@@ -15,6 +15,7 @@ from misstep.execution.progress import Progress
 from misstep.pipelines.instance import process_tags
 from misstep.pipelines.projects import load_project
 from misstep.records.errors import hiding_keys
+from misstep.storage import unlisted_prompts
 from misstep.storage.state import State
 
 CANCEL_POLL_SECONDS = 3.0
@@ -36,6 +37,7 @@ def build_resource(recipe: Path, out: Path, held: Build | None = None) -> dg.Res
         with hiding_keys():
             project = load_project(recipe, out)
         with Build(project, out, Progress(context.log.info)) as own:
+            unlisted_prompts.check(own.store, out)
             State.note_build(out, recipe)
             yield own
 

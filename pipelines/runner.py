@@ -12,6 +12,7 @@ from misstep.pipelines.instance import open_instance, process_tags, unfinished_r
 from misstep.records.errors import InputError, MisstepError, suggest
 from misstep.release.assemble import latest, up_to_date
 from misstep.release.release import Release
+from misstep.storage import unlisted_prompts
 from misstep.storage.state import State
 
 if TYPE_CHECKING:
@@ -77,6 +78,7 @@ class Runner:
 
     def _run(self, domains: list[str]) -> Release:
         build = self._build
+        unlisted_prompts.check(build.store, build.out)
         State.note_build(build.out, build.project.path)
         self._label(partition_selection.for_a_build(build.project, build.store, domains))
         self._meet_target(domains)

@@ -21,7 +21,7 @@ from misstep.labelling.stages.base import StageOutput
 from misstep.models.usage import Spending
 from misstep.records.errors import InputError, MisstepError, suggest
 from misstep.records.scrub import Scrubber
-from misstep.storage import format_1, format_2
+from misstep.storage import format_1, format_2, unlisted_prompts
 from misstep.storage.drafts import draft_labels, draft_stage, draft_tasks
 from misstep.storage.files import write_text
 from misstep.storage.folder_secrets import FolderSecrets
@@ -139,6 +139,7 @@ class Build:
             journal.forget(domain, (project.scope(domain, s, task).name for task in tasks for s in STAGES))
         for partition in stored:
             self.store.discard(partition)
+        unlisted_prompts.forget(self.out, domain)
         State.update(self.out, earlier=[each for each in State.read(self.out).earlier if each != domain])
 
     def remove_old_snapshots(self) -> None:

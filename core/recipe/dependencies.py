@@ -101,17 +101,29 @@ def files_of(pattern: str, folder: Path) -> dict[Path, str]:
         raise InputError(f"cannot read {error.filename}: {error.strerror}.") from None
 
 
-def code_warnings(spec: DomainSpec, folder: Path) -> list[str]:
-    """What the source of a domain's own code suggests that the recipe has got wrong."""
+def unlisted_prompts(spec: DomainSpec, folder: Path) -> list[str]:
+    """The files that a domain's code names, that look like prompts, and that `depends_on` lacks."""
+    names = [name for name in sorted(_strings_in(spec, folder)) if _PROMPT_FILE.fullmatch(name)]
+    listed = _listed(spec, folder)
+    return [name for name in names if (folder / name).is_file() and (folder / name).resolve() not in listed]
+
+
+def _strings_in(spec: DomainSpec, folder: Path) -> set[str]:
     modules = modules_of(spec.own_code, folder).values()
     constants = (node.value for path in modules for node in _nodes(path) if isinstance(node, ast.Constant))
-    strings = {value for value in constants if isinstance(value, str)}
-    listed = {file.resolve() for pattern in spec.depends_on for file in files_of(pattern, folder)}
-    prompts = [name for name in sorted(strings) if _PROMPT_FILE.fullmatch(name) and (folder / name).is_file()]
+    return {value for value in constants if isinstance(value, str)}
+
+
+def _listed(spec: DomainSpec, folder: Path) -> set[Path]:
+    return {file.resolve() for pattern in spec.depends_on for file in files_of(pattern, folder)}
+
+
+def code_warnings(spec: DomainSpec, folder: Path) -> list[str]:
+    """What the source of a domain's own code suggests that the recipe has got wrong."""
+    strings, listed = _strings_in(spec, folder), _listed(spec, folder)
     found = [
-        f"its code names the file {name}. Add it to `depends_on`, or a change to it goes unnoticed."
-        for name in prompts
-        if (folder / name).resolve() not in listed
+        f"its code names the file {name}. Add it to `depends_on`, or a change to it stops the next build."
+        for name in unlisted_prompts(spec, folder)
     ]
     if spec.reset and spec.tools == "taped" and not spec.environment:
         found.append(

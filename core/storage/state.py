@@ -23,6 +23,8 @@ class State(BaseModel):
     """The domains that format 1 built. Until their `--redo` they keep its default grader and its tasks."""
     adaptations: dict[str, list[str]] = {}
     """By model: how its requests and counts differed from the recipe in the last build that called it."""
+    prompts: dict[str, dict[str, str]] = {}
+    """By domain and version of its code: the hash of each prompt file that `depends_on` does not list."""
     published: dict[str, str] = {}
     """The release that each repo or URL last got."""
     validated: str = ""

@@ -56,6 +56,16 @@ def test_stale_data_goes_and_other_files_stay(hub, releases):
     assert files_of(releases[0]).items() <= hub.commits[hub.tags[old.tag]].items()
 
 
+@pytest.mark.parametrize("has_a_release", [False, True])
+def test_data_that_no_release_put_there_is_not_deleted_unasked(hub, releases, has_a_release):
+    publishing.publish(releases[1], TARGET)
+    mine = {"data/train.csv": b"mine"}
+    hub.commit(hub.commits[hub.head] | mine if has_a_release else mine)
+    with pytest.raises(InputError, match=r"no release put there \(1, such as data/train.csv\)"):
+        publishing.publish(releases[0], TARGET)
+    assert hub.commits[hub.head]["data/train.csv"] == b"mine"
+
+
 def test_hiccups_are_retried_without_a_second_commit(hub, releases):
     hub.failures = [
         ("/create", 503, False),

@@ -59,6 +59,18 @@ def losses(release: Release, published: bytes) -> list[str]:
     return found
 
 
+def not_of_a_release(deleted: list[str], published: bytes) -> list[str]:
+    """Names the files among these that the published manifest does not list. Someone else put them there."""
+    try:
+        known = dict(json.loads(published)["files"])
+    except (ValueError, LookupError, TypeError):
+        known = {}
+    foreign = [name for name in deleted if name not in known]
+    if not foreign:
+        return []
+    return [f"it would delete files that no release put there ({len(foreign):,}, such as {foreign[0]})"]
+
+
 def refuse_losses(name: str, target: PublishSpec, lost: list[str]) -> None:
     if lost and not target.allow_shrink:
         raise InputError(

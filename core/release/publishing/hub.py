@@ -9,7 +9,14 @@ from misstep.models.refusals import retry_after
 from misstep.models.telemetry import turn_off_telemetry
 from misstep.recipe.operation import PublishSpec
 from misstep.records.errors import InputError, MisstepError
-from misstep.release.publishing.changes import Changes, Publication, changes, losses, refuse_losses
+from misstep.release.publishing.changes import (
+    Changes,
+    Publication,
+    changes,
+    losses,
+    not_of_a_release,
+    refuse_losses,
+)
 from misstep.release.release import Release
 
 # The Hub advises under 100 files a commit. More go through a pull request, which is merged at once.
@@ -133,10 +140,12 @@ class _Repo:
         url = f"{self._api.endpoint}/datasets/{self._target.repo}/resolve/{info.sha}/manifest.json"
         headers = build_hf_headers(token=self._api.token)
         reply = get_session().get(url, headers=headers, follow_redirects=True, timeout=60)
-        if reply.status_code == 404:
-            return []
-        hf_raise_for_status(reply)
-        return losses(self._release, reply.content)
+        manifest = b""
+        if reply.status_code != 404:
+            hf_raise_for_status(reply)
+            manifest = reply.content
+        foreign = not_of_a_release(self._changes_at(info.sha).delete, manifest)
+        return losses(self._release, manifest) + foreign
 
     def _tagged_commit(self) -> str | None:
         tags = self._api.list_repo_refs(**self._where).tags
