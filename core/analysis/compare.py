@@ -2,7 +2,7 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from misstep.analysis.patterns.failures import Failure, failures_of
@@ -21,7 +21,10 @@ _TaskKey = tuple[str, str]
 
 @dataclass(frozen=True, slots=True)
 class Rates:
-    """Means over the tasks that both releases have, with a paired 95% interval of the difference."""
+    """Means over the tasks that both releases have, with a paired 95% interval of the difference.
+
+    A rollout that ended in an error counts as no success. The interval allows for any outcome of it.
+    """
 
     tasks: int
     old: float
@@ -111,13 +114,14 @@ def compare(old: Release, new: Release) -> Comparison:
     for side, own in zip(tasks, failures, strict=True):
         ids = {(each.domain, each.task_id) for key in shared for each in side[key]}
         natural.append([f for f in own if f.origin != "injected" and (f.domain, f.task_id) in ids])
+    lost = [_error_shares(old), _error_shares(new)]
     common = sorted(labels[0].keys() & labels[1].keys())
     return Comparison(
         _side(old, len(tasks[0]), rollouts[0]),
         _side(new, len(tasks[1]), rollouts[1]),
-        _rates(shared, *tasks),
+        _rates(shared, tasks, lost),
         {
-            name: _rates([k for k in shared if k[0] == name], *tasks)
+            name: _rates([k for k in shared if k[0] == name], tasks, lost)
             for name in sorted({k[0] for k in shared} - {""})
         },
         _patterns(natural, rollouts, by_domain),
@@ -142,24 +146,41 @@ def _by_text(outcomes: Iterable[TaskOutcome], by_domain: bool) -> dict[_TaskKey,
     return found
 
 
-def _rates(keys: list[_TaskKey], *sides: Mapping[_TaskKey, list[TaskOutcome]]) -> Rates:
-    runs = [[sum(each.rollouts for each in side[key]) for key in keys] for side in sides]
-    old, new = (
-        [sum(each.successes for each in side[key]) / n for key, n in zip(keys, own, strict=True)]
-        for side, own in zip(sides, runs, strict=True)
-    )
+def _error_shares(release: Release) -> dict[str, float]:
+    """By domain, since a release does not say on which tasks its errors were."""
+    return {
+        name: counts.get("errors", 0) / max(counts.get("rollouts", 0) - counts.get("unfinished", 0), 1)
+        for name, counts in release.manifest.domains.items()
+    }
+
+
+def _rates(
+    keys: list[_TaskKey],
+    sides: Sequence[Mapping[_TaskKey, list[TaskOutcome]]],
+    lost: Sequence[Mapping[str, float]],
+) -> Rates:
+    runs, graded, rates, hidden = [], [], [], []
+    for side, shares in zip(sides, lost, strict=True):
+        sizes = [sum(each.rollouts for each in side[key]) for key in keys]
+        passed = [sum(each.successes for each in side[key]) / n for key, n in zip(keys, sizes, strict=True)]
+        errors = [shares.get(side[key][0].domain, 0.0) for key in keys]
+        runs.append(sizes)
+        graded.append(passed)
+        rates.append([rate * (1 - share) for rate, share in zip(passed, errors, strict=True)])
+        hidden.append(statistics.fmean(errors))
+    old, new = rates
     change, margin = (
         statistics.fmean(new) - statistics.fmean(old),
         paired_margin(old, new, min(map(sum, runs))),
     )
-    pairs = list(zip(old, new, strict=True))
+    pairs = list(zip(*graded, strict=True))
     return Rates(
         len(keys),
         statistics.fmean(old),
         statistics.fmean(new),
         change,
-        max(change - margin, -1.0),
-        min(change + margin, 1.0),
+        max(change - margin - hidden[0], -1.0),
+        min(change + margin + hidden[1], 1.0),
         sum(after > before for before, after in pairs),
         sum(after < before for before, after in pairs),
     )

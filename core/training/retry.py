@@ -21,7 +21,7 @@ class Retried:
     withheld: bool
     """Whether a part of the feedback was left out because it states the gold answer."""
     runs: int
-    """In each arm. Where a retry ended in an error, its twin in the other arm is left out too."""
+    """In each arm. A retry that ended in an error counts as no success."""
     plain_successes: int
     feedback_successes: int
     errors: int
@@ -54,9 +54,9 @@ async def retry(runner: TaskRunner, failed: FailedRun, diagnosis: Diagnosis, run
         played = await asyncio.gather(*(arm.play(sample, keep_tape=False) for arm in arms))
         return played[0].run.outcome, played[-1].run.outcome
 
-    pairs = [both for both in await asyncio.gather(*map(pair, range(runs))) if "error" not in both]
+    pairs = await asyncio.gather(*map(pair, range(runs)))
     plain, helped = (sum(both[arm] == "success" for both in pairs) for arm in (0, 1))
-    return Retried(feedback, withheld, len(pairs), plain, helped, runs - len(pairs))
+    return Retried(feedback, withheld, runs, plain, helped, sum("error" in both for both in pairs))
 
 
 def feedback_for(runner: TaskRunner, failed: FailedRun, diagnosis: Diagnosis) -> tuple[str | None, bool]:
@@ -79,15 +79,16 @@ def gain_of(results: Sequence[tuple[FailedRun, Retried]]) -> Gain | None:
     """None if no retry could be run."""
     by_task: dict[tuple[str, str], list[Retried]] = defaultdict(list)
     for failed, retried in results:
-        if retried.runs:
-            by_task[failed.domain, failed.question].append(retried)
-    if not by_task:
+        by_task[failed.domain, failed.question].append(retried)
+    if all(retried.errors == retried.runs for _, retried in results):
         return None
     sizes = [sum(r.runs for r in group) for group in by_task.values()]
     plain = [sum(r.plain_successes for r in g) / n for g, n in zip(by_task.values(), sizes, strict=True)]
     helped = [sum(r.feedback_successes for r in g) / n for g, n in zip(by_task.values(), sizes, strict=True)]
     gain = statistics.fmean(helped) - statistics.fmean(plain)
-    margin = paired_margin(plain, helped, sum(sizes))
+    # An error may hide any outcome.
+    hidden = [sum(r.errors for r in g) / n for g, n in zip(by_task.values(), sizes, strict=True)]
+    margin = paired_margin(plain, helped, sum(sizes)) + statistics.fmean(hidden)
     return Gain(
         tasks=len(by_task),
         runs=sum(sizes),

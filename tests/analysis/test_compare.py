@@ -33,6 +33,19 @@ def test_identical_rollouts_each_count(tmp_path):
     assert (rates.old, rates.new, rates.low, rates.high) == (0.5, 0.9, -1, 1)
 
 
+def test_a_release_is_not_ahead_because_its_failures_became_errors(tmp_path):
+    def release(name, failed, errors):
+        passed = [failure(f"s{n}", question=f"q{n}", task_id=f"t{n}", rollouts=3) for n in range(20)]
+        rows = [each | {"id": f"f{n}", "rollouts": 1} for n, each in enumerate(passed)]
+        made = small_release(tmp_path / name, rows[:failed], successes=passed)
+        made.manifest.domains[passed[0]["domain"]] = {"rollouts": 80, "errors": errors}
+        return made
+
+    rates = compare(release("old", failed=20, errors=0), release("new", failed=0, errors=20)).success
+    assert (rates.old, rates.new) == (0.75, 0.75)
+    assert rates.low < 0 < 0.25 < rates.high
+
+
 def test_labels_that_changed_are_listed_and_stay_text(tmp_path, capsys):
     same, moved, dropped = failure("same"), failure(MARKUP, **REPLAYED), failure("dropped")
     old = small_release(tmp_path / "old", [same, moved, dropped], name=MARKUP)

@@ -80,15 +80,24 @@ def test_the_grader_does_not_read_the_feedback():
     assert graded and not any(ADVICE in text for text in graded)
 
 
-def test_an_error_is_not_a_failure_in_either_arm():
+def test_an_error_is_no_success_and_gives_no_gain():
     def script(body):
         if ADVICE in body["messages"][-1]["content"]:
             raise RunError("server", "down")
         return "42"
 
     _, retried, _ = job(script, Diagnosis("r", 0, "solver"))
-    assert (retried.runs, retried.plain_successes, retried.errors) == (0, 0, 3)
+    assert (retried.runs, retried.plain_successes, retried.errors) == (3, 3, 3)
     assert gain_of([(SUBJECT, retried)]) is None
+
+
+def test_the_interval_of_the_gain_allows_for_what_errors_hide():
+    def gain(errors):
+        retried = Retried("advice", False, 100, 50, 70, errors)
+        return gain_of([(FailedRun("r", str(n), [], ""), retried) for n in range(20)])
+
+    assert gain(0).low > 0 > gain(30).low
+    assert gain(30).low == pytest.approx(gain(0).low - 0.3)
 
 
 def test_a_panel_without_a_quorum_names_nothing_and_gains_nothing():

@@ -28,7 +28,7 @@ class Balanced(BaseModel):
     positions: int
 
     @classmethod
-    def of(cls, results: Iterable[tuple[int, float]]) -> Self:
+    def of(cls, results: Iterable[tuple[int, float]], design_effect: float = 1.0) -> Self:
         """Each result is a label's position, and whether it was hit (or the chance of that)."""
         groups = defaultdict(list)
         for position, hit in results:
@@ -36,6 +36,7 @@ class Balanced(BaseModel):
         value = fmean(map(fmean, groups.values()))
         # Kish's effective sample size: a position with few labels makes the mean less sure.
         size = round(len(groups) ** 2 / sum(1 / len(hits) for hits in groups.values()))
+        size = max(round(size / design_effect), 1)
         share = Share.of(round(value * size), size)
         return cls(value=round(value, 4), low=share.low, high=share.high, positions=len(groups))
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 from pydantic import BaseModel, computed_field
 
 from misstep.analysis.scoring.balanced import Balanced, balanced_guessers, position_of
+from misstep.analysis.scoring.clustered import design_effect, share_of
 from misstep.analysis.scoring.predictions import Prediction
 from misstep.release import guessers
 from misstep.release.manifest import Baselines, Share
@@ -16,7 +17,7 @@ from misstep.release.release import Database, Release, no_failures, rows_of, spl
 TOLERANCES = (1, 2, 3, 5)
 SLICES = ("domain", "origin", "evidence")
 _LABELS = f"""
-    SELECT id, decisive_step, decisive_agent, len(steps) AS length, {", ".join(SLICES)}
+    SELECT id, question, decisive_step, decisive_agent, len(steps) AS length, {", ".join(SLICES)}
     FROM failures WHERE list_contains(?, split)"""
 _IDS = "SELECT id FROM failures UNION ALL SELECT id FROM unresolved UNION ALL SELECT id FROM successes"
 
@@ -29,6 +30,8 @@ class Mark:
     """None where no step of the run was named."""
     right_agent: bool
     position: int
+    task: str
+    """Its text."""
 
 
 class Accuracy(BaseModel):
@@ -40,13 +43,15 @@ class Accuracy(BaseModel):
 
     @classmethod
     def of(cls, marks: Sequence[Mark], **more: Any) -> Self:
-        def within(tolerance: int) -> Share:
-            return Share.of(
-                sum(m.distance is not None and m.distance <= tolerance for m in marks), len(marks)
-            )
+        tasks = [mark.task for mark in marks]
 
-        agent = Share.of(sum(mark.right_agent for mark in marks), len(marks))
-        balanced = Balanced.of((mark.position, mark.distance == 0) for mark in marks)
+        def within(tolerance: int) -> Share:
+            return share_of(tasks, [m.distance is not None and m.distance <= tolerance for m in marks])
+
+        agent = share_of(tasks, [mark.right_agent for mark in marks])
+        exact = [mark.distance == 0 for mark in marks]
+        results = [(mark.position, mark.distance == 0) for mark in marks]
+        balanced = Balanced.of(results, design_effect(tasks, exact))
         near = {most: within(most) for most in TOLERANCES}
         return cls(step=within(0), agent=agent, within=near, balanced=balanced, **more)
 
@@ -108,12 +113,12 @@ def score(release: Release, predictions: Mapping[str, Prediction], split: str = 
 def _mark(label: Mapping[str, Any], prediction: Prediction | None) -> Mark:
     position = position_of(label["decisive_step"], label["length"])
     if prediction is None:
-        return Mark(None, False, position)
+        return Mark(None, False, position, label["question"])
     step = prediction.step
     distance = (
         abs(step - label["decisive_step"]) if step is not None and 0 <= step < label["length"] else None
     )
-    return Mark(distance, prediction.agent == label["decisive_agent"], position)
+    return Mark(distance, prediction.agent == label["decisive_agent"], position, label["question"])
 
 
 def _sliced(names: Sequence[str], marks: Sequence[Mark]) -> dict[str, Accuracy]:

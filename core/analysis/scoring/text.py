@@ -28,7 +28,7 @@ def score_text(score: Score) -> str:
             (f"  {name}", str(share), str(balanced[name]), str(guessers.agents[name]))
             for name, share in guessers.steps.items()
         ]
-    heading = f"Split: {score.split}. Labels: {score.labels}. Ranges are exact 95% intervals."
+    heading = f"Split: {score.split}. Labels: {score.labels}. Ranges are 95% intervals."
     meaning = (
         "Balanced is step accuracy with each position weighted alike, and its range is approximate. "
         f"Positions that hold a label: {score.balanced.positions}."
