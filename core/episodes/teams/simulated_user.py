@@ -16,6 +16,8 @@ GREETING = "Hello, how can I help you?"
 
 # An email address, or a word with a digit in it.
 _VALUE = re.compile(r"[\w.+-]+@[\w-]+(?:\.[\w-]+)+|[^\W_]*\d[^\W_]*")
+# A word inside a sentence. If it is capitalised, it is a name.
+_INNER_WORD = re.compile(r"(?<=[\w,;:] )[^\W\d_]{2,}")
 
 
 async def converse(conversation: Conversation) -> str:
@@ -57,10 +59,18 @@ def uses_private_facts(
     if entry.agent != agent.name or entry.request is None:
         return False
     private = _values(f"{task.question}\n{task.answer}") - _values(visible_text(entry))
+    names = {word for word in _INNER_WORD.findall(task.question) if word[0].isupper()}
+    unheard = _words(" ".join(names)) - _words(visible_text(entry))
+    if unheard & _words(repair):
+        return True
     # The answer stands in its prompt or its worked examples only by coincidence.
     heard = entry.request.messages[1 + 2 * len(agent.spec.examples) :]
     told = visible_text(replace(entry, request=make_request(heard)))
     return bool(private & _values(repair)) or (states_answer(task, repair) and not states_answer(task, told))
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"[^\W\d_]+", text.casefold()))
 
 
 def _values(text: str) -> set[str]:

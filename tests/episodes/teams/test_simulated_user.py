@@ -139,6 +139,14 @@ def test_a_repair_may_not_use_what_the_user_has_not_said():
     assert not private(TASK, tape[1], "1. Refunds take 30 days. Which order is it?")
 
 
+def test_a_repair_may_not_use_a_name_that_the_user_has_not_said():
+    task = replace(SUM, question="You are Mia Okafor, and want a seat to Örebro. Say little.")
+    runner = replace(pair_runner(lambda body: "A seat to Örebro.", rounds=1), task=task)
+    entry = rollout(runner).tape[1]
+    repairs = ["Booked for okafor.", "Booked to Örebro. Say when."]
+    assert [runner.domain.uses_private_facts(task, entry, each) for each in repairs] == [True, False]
+
+
 def test_a_worked_example_does_not_tell_the_agent_the_answer():
     clerk = PAIR[0] | {"examples": [{"input": "40 + 2?", "reply": "Answer: 42"}]}
     runner = pair_runner(lambda body: "Hm.", rounds=1, agents=[clerk, PAIR[1]])
