@@ -50,16 +50,21 @@ class Adapted:
         self.engine, self.abilities = engine, abilities
         self._name, self._spec, self._protocol = name, spec, PROTOCOLS[spec.protocol]
         self._always_opens, self._truncation = abilities.opens_thinking, Truncation(spec.context_window)
+        self._writes_long = False
+        """Whether a reply has reached the default limit, which must never be what fails an agent."""
 
     async def complete(self, request: Request, seed: int | None, usage: Usage) -> Action:
         window = self.abilities.window
         if window and tokens.fewest_tokens(request.messages) >= window:
             raise RunError("context_overflow", f"the prompt is longer than the window of {window:,} tokens")
-        reasoned = self.abilities.reasoning
+        reasoned, had_room = self.abilities.reasoning, self._gets_room(request)
         fitted, action = await self._answer(request, seed, usage)
         # Some models reason only on some requests, so the checks before the build may not have seen it.
         unusable = action.cut or says_nothing(action)
         if unusable and self.abilities.reasoning != reasoned and self.fit(request) != fitted:
+            fitted, action = await self._answer(request, seed, usage)
+        elif not had_room and _cut_by_default(request, action):
+            self._writes_long = True
             fitted, action = await self._answer(request, seed, usage)
         sent = fitted.options.body
         opened = self.abilities.opens_thinking and (action.cut or self._begins_thinking(sent))
@@ -88,7 +93,8 @@ class Adapted:
         refused = self.abilities.refused - self._spec.extra.keys()
         # Servers refuse the two together, or heed only the newer.
         both = "max_completion_tokens" in fields and fields.pop("max_tokens", None)
-        if not (both or refused or self.abilities.reasoning or self._spec.protocol == "responses"):
+        adapted = both or refused or self.abilities.reasoning or self._gets_room(request)
+        if not (adapted or self._spec.protocol == "responses"):
             return request
         if self._gets_room(request) and (limit := _limit(fields)):
             window = self.abilities.window
@@ -124,6 +130,8 @@ class Adapted:
         return self._spec.own_limit or self.abilities.room
 
     def _gets_room(self, request: Request) -> bool:
+        if self._writes_long and request.options.default_limit:
+            return True
         return self.abilities.reasoning and not request.options.limit_set_by
 
     def _begins_thinking(self, sent: Json) -> bool:
@@ -191,6 +199,13 @@ def with_note(messages: tuple[Message, ...], note: str) -> tuple[Message, ...]:
     if last.role == "user" and [part.kind for part in last.parts] == ["text"]:
         return *earlier, Message.of("user", f"{last.text}\n\n({note})")
     return *messages, Message.of("user", f"({note})")
+
+
+def _cut_by_default(request: Request, action: Action) -> bool:
+    if not (request.options.default_limit and action.cut and action.finish):
+        return False
+    limit = _limit(request.options.body)
+    return limit > 0 and (action.finish.estimated or action.finish.completion_tokens >= limit - NEAR)
 
 
 def _limit(fields: Json) -> int:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from misstep.models.protocols import PROTOCOLS, chat, translated
-from misstep.recipe.models import ModelSpec
+from misstep.recipe.models import LIMITS, ModelSpec
 from misstep.records import Request
 
 _SCHEMA_FIELDS = frozenset({"response_format", "json_schema"})
@@ -21,4 +21,6 @@ def with_sampling(spec: ModelSpec, request: Request) -> Request:
         body.pop(own_names.get(name, name), None)
     if _SCHEMA_FIELDS & {*spec.drop}:
         protocol.take_schema(body)
-    return Request(request.messages, replace(protocol.options_of(body), limit_set_by=options.limit_set_by))
+    unset = options.default_limit or (spec.own_limit is None and not fields.keys() & {*LIMITS})
+    whole = replace(protocol.options_of(body), limit_set_by=options.limit_set_by, default_limit=unset)
+    return Request(request.messages, whole)

@@ -121,6 +121,8 @@ class Options:
     """The protocol's JSON for the sampling settings, the tools and the rest. Only that adapter reads it."""
     tools: tuple[ToolSchema, ...] = field(default=(), compare=False)
     temperature: float | None = field(default=None, compare=False)
+    default_limit: bool = field(default=False, compare=False, kw_only=True)
+    """Whether the token limit is Misstep's default, which neither the recipe nor the agent chose."""
     limit_set_by: str = field(default="", compare=False)
     """Where the user set this request's token limit, if it is to be sent as it is. It is not stored."""
 

@@ -51,12 +51,14 @@ class ByPosition:
                 self._history.add(own, sent := (*own[: _first_reply(own)], *old[_first_reply(old) :]))
                 return Request(sent, live.options), taped.snapshot, await self._snapshots.diff()
             self._history.add(live.messages, taped.request.messages)
-            same = self._episode.caller.with_sampling(model, live).options == taped.request.options
-            options = (
-                live.options
-                if same
-                else replace(taped.request.options, limit_set_by=live.options.limit_set_by)
-            )
+            sampled = self._episode.caller.with_sampling(model, live).options
+            options = live.options
+            if sampled != taped.request.options:
+                options = replace(
+                    taped.request.options,
+                    limit_set_by=sampled.limit_set_by,
+                    default_limit=sampled.default_limit,
+                )
             return Request(taped.request.messages, options), taped.snapshot, await self._snapshots.diff()
 
     async def finish(self) -> None:
