@@ -5,7 +5,9 @@ from fractions import Fraction
 
 from misstep.domains.graders.answers import clip, require
 from misstep.domains.graders.base import Grade, Submission
-from misstep.domains.graders.numbers import final_number, numbers_in, only_number
+from misstep.domains.graders.numbers import Amount, final_number, implied_scale, numbers_in, only_number
+from misstep.domains.graders.quantities import with_units_boxed
+from misstep.domains.graders.units import SCALES
 from misstep.recipe.tasks import GraderSpec
 from misstep.records import Task
 from misstep.records.errors import RunError
@@ -32,20 +34,27 @@ class NumericGrader:
         gold = only_number(task.answer)
         if gold is None:
             raise RunError("grader", f"the gold answer of task {task.id!r} is not a number")
-        given = final_number(submission.answer, task.question)
+        given = final_number(with_units_boxed(submission.answer), task.question)
         if given is None:
-            return Grade(False, f"Expected {_shown(gold)}, but the reply gives no single number.")
-        if not self._same(given, gold):
-            return Grade(False, f"Expected {_shown(gold)}, got {_shown(given)}.")
+            return Grade(False, f"Expected {_shown(gold.value)}, but the reply gives no single number.")
+        implied = implied_scale(task.question, gold, given)
+        if not any(self._same(_value(given, word), _value(gold, word)) for word in (None, implied)):
+            return Grade(False, f"Expected {_shown(gold.value)}, got {_shown(given.value)}.")
+        if given.unit.contradicts(gold.unit):
+            return Grade(False, f"Expected {clip(task.answer)}, got that number in another unit.")
         return Grade(True)
 
     def states_answer(self, task: Task, text: str) -> bool:
         gold = only_number(task.answer)
-        return gold is not None and any(self._same(found, gold) for found in numbers_in(text))
+        return gold is not None and any(self._same(found, gold.value) for found in numbers_in(text))
 
     def _same(self, given: Fraction, gold: Fraction) -> bool:
         default = min(ABSOLUTE, RELATIVE * abs(gold)) or ABSOLUTE
         return abs(given - gold) <= (default if self._tolerance is None else self._tolerance)
+
+
+def _value(amount: Amount, implied: str | None) -> Fraction:
+    return amount.value / SCALES[amount.scale] if amount.scale == implied else amount.value
 
 
 def _shown(number: Fraction) -> str:

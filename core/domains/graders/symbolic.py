@@ -25,7 +25,8 @@ from misstep.domains.graders.answers import (
     unwrapped,
 )
 from misstep.domains.graders.base import Grade, Submission
-from misstep.domains.graders.numbers import numbers_in
+from misstep.domains.graders.numbers import amounts_in, implied_scale, numbers_in
+from misstep.domains.graders.quantities import apart, in_figures, in_hours, with_units_boxed
 from misstep.domains.sandbox.limits import Limits
 from misstep.domains.sandbox.slots import in_slot
 from misstep.recipe.tasks import GraderSpec
@@ -36,6 +37,7 @@ _TAIL = 4000
 _PROSE = re.compile(r"(?<![\\{A-Za-z])(?!sqrt|sin|cos|tan|log|exp)[A-Za-z]{3,}(?:[ .,:]|$)")
 # math-verify drops a number's base and a unit's power.
 _IGNORED = re.compile(r"(?:\d_|\\(?:text|mbox|mathrm)\{[^{}]*\}\^)\{?(\d+)")
+_TEXT = re.compile(r"\\(?:text|mbox|mathrm)")
 _SYMBOLS = str.maketrans(
     {"\u221a": "\\sqrt", "\u03c0": "\\pi ", "\u00d7": "\\times ", "\u00b7": "\\cdot ", "\u221e": "\\infty "}
     | {"\u2212": "-", "\u2013": "-", "\u00b2": "^2", "\u00b3": "^3", "\u00b0": "^\\circ ", "\u00b1": "\\pm "}
@@ -55,20 +57,38 @@ class MathGrader:
 
     async def grade(self, submission: Submission) -> Grade:
         gold = _gold(submission.task)
-        marked = final_answer(submission.answer, _is_expression)
+        marked = final_answer(with_units_boxed(submission.answer), _is_expression)
         given = (marked or unwrapped(submission.answer))[-_TAIL:]
         if marked and given != gold and _is_expression(sentence := first_sentence(marked)):
             given = sentence
         if given.removesuffix(".") == gold:
             return Grade(True)
+        wanted, found = amounts_in(gold), amounts_in(given)
+        implied = implied_scale(submission.task.question, wanted[-1], found[-1]) if wanted and found else None
+        for word in dict.fromkeys([None, implied]):
+            if await self._same(in_figures(gold, word), in_figures(given, word)):
+                return Grade(True)
+        return Grade(False, f"Expected {clip(gold)}, got {clip(given)!r}.")
+
+    async def _same(self, gold: str, given: str) -> bool:
+        (wanted, gold_unit), (found, given_unit) = apart(gold), apart(given.rstrip("."))
+        notes = [_IGNORED.findall(text) for text in (gold, given)]
+        conflict = _is_expression(found) and all(notes) and notes[0] != notes[1]
+        if conflict or gold_unit.contradicts(given_unit) or _in_other_units(gold, given):
+            return False
+        if gold_unit.is_time_of_day or given_unit.is_time_of_day:
+            wanted, found = in_hours(wanted), in_hours(found)
+        if await self._equal(wanted, found):
+            return True
+        # The letters of "2 mg" may also be variables.
+        algebra = (wanted, found) != (gold, given) and not _TEXT.search(gold + given)
+        return algebra and _is_expression(given) and await self._equal(gold, given)
+
+    async def _equal(self, gold: str, given: str) -> bool:
         bare = _is_expression(given)
         # Unless it is marked as an expression, math-verify would read "2x + 1" as the number 1.
         request = [_boxed(gold), _boxed(given) if bare else _as_latex(given), bare, self._limits.seconds]
-        notes = [_IGNORED.findall(text) for text in (gold, given)]
-        conflict = bare and all(notes) and notes[0] != notes[1]
-        if not conflict and await in_slot(partial(_compare, json.dumps(request), self._limits)):
-            return Grade(True)
-        return Grade(False, f"Expected {clip(gold)}, got {clip(given)!r}.")
+        return await in_slot(partial(_compare, json.dumps(request), self._limits))
 
     def states_answer(self, task: Task, text: str) -> bool:
         gold = _gold(task)
@@ -84,6 +104,16 @@ def _gold(task: Task) -> str:
     return (final_answer(task.answer, _is_expression) or unwrapped(task.answer)).strip("$").removesuffix(".")
 
 
+def _in_other_units(gold: str, given: str) -> bool:
+    """Whether the reply has one of the gold answer's numbers, and only ever with another unit."""
+    found = amounts_in(given)
+    for wanted in amounts_in(gold):
+        units = [each.unit for each in found if each.value == wanted.value and each.unit.says_something]
+        if units and all(map(wanted.unit.contradicts, units)):
+            return True
+    return False
+
+
 def _is_expression(text: str) -> bool:
     """Whether all of it is mathematics, with no sentence around it."""
     outside = re.sub(r"\\(?:text\w*|mbox|mathrm)\{[^{}]*\}|\\[A-Za-z]+|\\\$", " ", text)
@@ -91,7 +121,10 @@ def _is_expression(text: str) -> bool:
 
 
 def _boxed(text: str) -> str:
-    return f"\\boxed{{{_as_latex(' '.join(text.split())).rstrip('.').replace('**', '^')}}}"
+    text = _as_latex(" ".join(text.split())).rstrip(".").replace("**", "^")
+    # math-verify would drop the last letter of "x + 2c", as a unit.
+    text = re.sub(r"(?<=[\d} ])(?:[cdghlmost]|ab|bc)$", r"{\g<0>}", text)
+    return f"\\boxed{{{text}}}"
 
 
 def _as_latex(text: str) -> str:
