@@ -4,7 +4,7 @@ import filecmp
 import os
 import stat
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from misstep.domains.tasks.paths import find_file
@@ -59,8 +59,8 @@ def private_files(domain: DomainSpec, folder: Path) -> dict[Path, str]:
         if "://" not in written:
             preset = preset_named(source.preset) if source.preset else None
             # A worker on another machine may lack the file.
-            with suppress(InputError):
-                private[find_file(written, folder, preset).resolve()] = _ANSWERS
+            with suppress(InputError), ExitStack() as held:
+                private[find_file(written, folder, preset, held).resolve()] = _ANSWERS
     return private
 
 
