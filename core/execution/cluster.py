@@ -8,6 +8,7 @@ import socket
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -97,20 +98,20 @@ def _without_waiting_for_agents() -> Iterator[None]:
     Otherwise the node dies unless the agents report their ports within 15 seconds, which no setting
     lengthens. One agent serves the dashboard and metrics, which are not used. Ray marks such ports with -1.
     """
-    from ray import _raylet
     from ray._private import services
 
-    original = services.start_raylet
+    raylet = import_module("ray._raylet")  # Its type stubs lack these names.
+    original: Any = services.start_raylet
     unused = (
-        _raylet.METRICS_AGENT_PORT_NAME,
-        _raylet.METRICS_EXPORT_PORT_NAME,
-        _raylet.DASHBOARD_AGENT_LISTEN_PORT_NAME,
+        raylet.METRICS_AGENT_PORT_NAME,
+        raylet.METRICS_EXPORT_PORT_NAME,
+        raylet.DASHBOARD_AGENT_LISTEN_PORT_NAME,
     )
 
     def start_raylet(*args: Any, **kwargs: Any) -> Any:
         given = inspect.signature(original).bind(*args, **kwargs).arguments
         for name in unused:
-            _raylet.persist_port(given["session_dir"], given["node_id"], name, -1)
+            raylet.persist_port(given["session_dir"], given["node_id"], name, -1)
         return original(**(given | {"runtime_env_agent_port": _reserved_port()}))
 
     services.start_raylet = start_raylet
