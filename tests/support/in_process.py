@@ -39,8 +39,12 @@ def build_here(recipe: Path, out: Path, engine) -> Built:
 
     class Here(Pool):
         def start(self):
-            self._connected.set()
             self._thread.start()
+
+        async def _serve(self):
+            # As in the real pool, the journal is open before the build goes on.
+            assert self.journal
+            self._connected.set()
 
         async def run(self, job, if_killed=None):
             caller = Caller(models, job.stage, job.scope, self.journal.entries(job.scope))
