@@ -13,7 +13,8 @@ PIECE = 2048
 
 
 def milliseconds_per_mb(work, texts):
-    work(texts[0])
+    for text in texts:
+        work(text)
     began = time.process_time()
     for text in texts:
         work(text)

@@ -78,6 +78,9 @@ class Build:
 
     def __enter__(self) -> Self:
         self._held.enter_context(self.lock())
+        # What is said goes to the terminal, or to Dagster's event log.
+        say = self.progress.say
+        self.progress.say = lambda message: say(self.scrub.without_keys(message))
         try:
             with self.secrets.checking_stored_work(self.progress.say):
                 self._upgrade()

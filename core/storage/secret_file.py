@@ -60,9 +60,13 @@ class SecretFile:
         self.stored = stored
 
 
+def marks_in(out: Path) -> Marks:
+    return _read(out / FILE).marks
+
+
 def marks_beside(release: Path) -> Marks:
     """Those of the output folder that holds this release, if it lies in one."""
-    return _read(release.parent.parent / FILE).marks
+    return marks_in(release.parent.parent)
 
 
 def _read(path: Path) -> Remembered:

@@ -37,12 +37,14 @@ def run_build(
         from misstep.pipelines.cli.summary import print_findings, print_summary
         from misstep.pipelines.projects import load_project
         from misstep.pipelines.runner import Runner
+        from misstep.storage.secret_file import marks_in
 
         project = load_project(recipe, out, redo)
-        print_findings(project)
+        scrub = project.recipe.with_marks(marks_in(out)).scrubber()
+        print_findings(project, scrub)
         with Display() as display:
             for warning in project.warnings:
-                display.say(f"Warning: {warning}")
+                display.say(f"Warning: {scrub.without_keys(warning)}")
             with Build(project, out, display.progress) as work:
                 runner = Runner(work)
                 release = runner.build(redo) if backfill is None else runner.backfill(backfill)

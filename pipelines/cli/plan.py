@@ -24,7 +24,7 @@ def plan(
     from misstep.pipelines.projects import load_project
 
     project = load_project(recipe)
-    print_findings(project)
+    print_findings(project, project.recipe.scrubber())
     unusable = sum(_try_harbor_tasks(project, domain) for domain in project.recipe.domains)
     Engines(project.recipe, project.folder, print).check_for_free()
     for warning in project.warnings:

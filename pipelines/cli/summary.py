@@ -8,6 +8,7 @@ from typing import Any
 from misstep.execution.build import Build
 from misstep.labelling.project import Project
 from misstep.pipelines.cli.options import one_line
+from misstep.records.scrub import Scrubber
 from misstep.release.manifest import Manifest
 from misstep.release.release import Release, rows_of
 from misstep.validators.leakage import imported_markers, skews
@@ -18,8 +19,7 @@ _EXAMPLE = """
 _AROUND = 3
 
 
-def print_findings(project: Project) -> None:
-    scrub = project.recipe.scrubber()
+def print_findings(project: Project, scrub: Scrubber) -> None:
     for line in project.findings:
         print(one_line(scrub(line), 150), flush=True)
 

@@ -1,13 +1,17 @@
 """What was once known to be a secret stays hidden."""
 
 import json
+import pickle
 import shutil
 from contextlib import closing
 
+import dagster as dg
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from misstep.assets.landing import hiding_secrets
+from misstep.episodes.domain import Domain
 from misstep.execution.build import Build
 from misstep.models.journalling import JournalBatch
 from misstep.pipelines.projects import load_project
@@ -18,11 +22,11 @@ from misstep.release.rerun import rerun_recipe
 from misstep.storage.earlier_secrets import earlier_secrets
 from misstep.storage.folder_secrets import FolderSecrets
 from misstep.storage.journal import Journal
-from misstep.storage.secret_file import FILE
+from misstep.storage.secret_file import FILE, marks_in
 from misstep.validators.secrets import check_secrets
 from support import sums
 from support.cli import contents, misstep, write_recipe
-from support.releases import release_of, scripted_release
+from support.releases import NO_SERVER, release_of, scripted_release
 from support.server import ScriptedServer
 
 SECRET = 'plum"Tree-4711'
@@ -113,6 +117,40 @@ def test_a_value_that_becomes_a_secret_leaves_the_next_release(tmp_path, monkeyp
         assert up_to_date(build) is None
     monkeypatch.delenv("PLUM_PASSWORD")
     assert TELLING not in json.dumps(contents(relabelled(tmp_path).path))
+
+
+def test_a_tape_with_the_old_key_matches_a_replay_with_the_new_one(folder, monkeypatch):
+    monkeypatch.setenv("PLUM_PASSWORD", "another-Key-0815")
+    recipe = load_project(folder / "recipe.yaml").recipe.with_marks(marks_in(folder / "out"))
+    # As a worker gets it.
+    matcher = Domain("sums", pickle.loads(pickle.dumps(recipe))).matcher
+    assert matcher.masked(f"use {SECRET}") == matcher.masked("use another-Key-0815") == "use [key]"
+
+
+def test_a_private_key_is_hidden_where_it_lies_across_the_pieces_of_a_tape(tmp_path):
+    body = "\n".join(f"{line:03d}" + "Qk9EWQ" * 10 for line in range(50))
+    pem = "-----BEGIN " + f"PRIVATE KEY-----\n{body}\n-----END PRIVATE KEY-----"
+    recipe = write_recipe(tmp_path, NO_SERVER, 1, **SETTINGS)
+    [task] = sums.task_rows(1)
+    (tmp_path / "tasks.jsonl").write_text(json.dumps(task | {"question": f"{task['question']}\n{pem}"}))
+    everything = json.dumps(contents(release_of(recipe, tmp_path / "out").path))
+    assert "[key]" in everything and "Qk9EWQ" not in everything
+
+
+def test_dagster_logs_an_error_without_the_earlier_secret(folder):
+    @dg.asset
+    @hiding_secrets
+    def failing(context: dg.AssetExecutionContext, build: dg.ResourceParam[Build]):
+        yield dg.MaterializeResult(metadata={"number": int(SECRET)})
+
+    build, instance = (
+        Build(load_project(folder / "recipe.yaml"), folder / "out"),
+        dg.DagsterInstance.ephemeral(),
+    )
+    resources = {"build": dg.ResourceDefinition.hardcoded_resource(build)}
+    result = dg.materialize([failing], instance=instance, resources=resources, raise_on_error=False)
+    logged = str(instance.all_logs(result.run_id))
+    assert "with base 10" in logged and "[key]" in logged and TELLING not in logged
 
 
 def test_damaged_marks_stop_a_build(folder):
