@@ -5,7 +5,8 @@
 The model is simulated: see planted_worlds.py. Each part is one domain, whose tasks go through Misstep's real
 stages at default settings, with priors learned in the same waves as in a build. Any label but the culprit is
 wrong. The two other methods draw their continuations from the exact chances. Every call but the rollouts is
-counted, those of judges and the explainer too.
+counted, those of judges, the explainer and the controls too. Each task has a worker of its own,
+so the controls cost more here than in a build.
 """
 
 import argparse
@@ -25,6 +26,7 @@ from misstep.labelling.stages import STAGES, repairs
 from misstep.labelling.stages.base import StageOutput
 from misstep.models.caller import Caller, Model, Models
 from misstep.models.slots import Slots
+from misstep.models.usage import Usage
 from misstep.recipe.recipe import Recipe
 from misstep.records import Case, Task
 
@@ -67,6 +69,7 @@ class Failure:
     chances: list[float]
     case: Case
     calls: float
+    control_calls: float
 
 
 async def label_task(
@@ -95,12 +98,14 @@ async def label_task(
     calls = Counter[str]()
     for replay in done["repairs"].replays + done["replays"].replays:
         calls[replay.run_id] += replay.calls
+    controls = models.outbox.batch.spending.get(("m", "controls"), Usage()).calls
     failures = [
         Failure(
             world.kind,
             chances_of(world, states_of(run)),
             cases[run.id],
-            calls[run.id] + model.other_calls / len(cases),
+            calls[run.id] + (model.other_calls + controls) / len(cases),
+            controls / len(cases),
         )
         for run in done["rollouts"].runs
         if run.id in cases
@@ -191,6 +196,8 @@ def report_shapes(failures: list[Failure]) -> None:
 
 def report_part(name: str, failures: list[Failure]) -> None:
     kinds = PARTS[name].kinds
+    controls, calls = sum(each.control_calls for each in failures), sum(each.calls for each in failures)
+    print(f"\n{name}: the controls made {share(controls, calls)} of the calls")
     if "coin" in kinds:
         steered = sum("judges" in failure.case.steered_by for failure in failures)
         confirmed = sum(failure.case.confirmed for failure in failures)

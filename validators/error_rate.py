@@ -12,7 +12,7 @@ def check_error_rate(stage: str, draft: Draft, most: float) -> list[str]:
         # A judge that cannot fit a trace abstains, and costs no label.
         counted.pop("context_overflow", None)
     errors = sum(summary.count for summary in counted.values())
-    total = max(draft.rows.values(), default=0)
+    total = max((rows for table, rows in draft.rows.items() if table != "checks"), default=0)
     if errors <= most * total:
         return []
     kind, summary = next(iter(counted.items()))

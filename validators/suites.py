@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 import pyarrow as pa
 
-from misstep.records import Arm, Outcome, Purpose, Shape, Unresolved
+from misstep.records import Arm, Control, Outcome, Purpose, Shape, Unresolved
 from misstep.records.errors import ErrorKind
 from misstep.records.rows import SPLITS
 from misstep.records.taxonomy import MODES
@@ -85,6 +85,7 @@ STAGE_SUITES: dict[str, list[Rule]] = {
     ],
     "replays": _REPLAYS,
     "votes": _VOTES,
+    "checks": [*_given("task_id", "result"), _among("control", Control)],
 }
 LABEL_SUITES: dict[str, list[Rule]] = {
     "runs": [*_RUN, *_LABEL, _among("split", SPLITS)],

@@ -1,17 +1,18 @@
 """Runs both arms of a released label again, with new seeds."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
+from misstep.episodes.controls.job import Controls
 from misstep.episodes.runner import TaskRunner
 from misstep.execution.worker import Job
 from misstep.labelling.replay.cases import SHARES
-from misstep.labelling.replay.confirm import both_arms
-from misstep.labelling.replay.replayer import Inconclusive, Replayer
+from misstep.labelling.replay.confirm import MOST_RESTARTS, at_worst, both_arms, controls_hold
+from misstep.labelling.replay.replayer import Inconclusive, Replayer, controlled
 from misstep.labelling.replay.statistics import anytime_p, pooled
 from misstep.models.journalling import Scope
-from misstep.records import Action, Run, Tally, Task
+from misstep.records import Action, Check, Run, Tally, Task
 from misstep.records.tape import action_of
 from misstep.release.release import Release, rows_of
 from misstep.storage.format_1 import tape_of
@@ -60,6 +61,7 @@ class Finding:
     """The row's replays and the new ones together."""
     p_value: float | None = None
     """The row's test, carried on over the new replays."""
+    checks: Sequence[Check] = ()
 
 
 def labels_of(release: Release, most: int | None, seed: int) -> dict[str, Label]:
@@ -81,14 +83,23 @@ def jobs_for(release: Release, labels: Mapping[str, Label], runs: int, seed: int
 
 
 async def verify_claim(runner: TaskRunner, claim: Claim) -> Finding:
-    replayer = Replayer(runner, claim.run)
-    trial = replayer.trial("verify", claim.seed)
+    controls = Controls(runner)
+    replayer = Replayer(runner, claim.run, controls=controls)
     try:
-        tally = await both_arms(replayer, "verify", trial, claim.step, claim.fixed, claim.runs)
+        for restart in range(MOST_RESTARTS + 1):
+            trial = replayer.trial("verify", claim.seed, *range(restart))
+            tally = await both_arms(replayer, "verify", trial, claim.step, claim.fixed, claim.runs)
+            if await controls_hold(replayer, trial, claim.step, claim.fixed, restart == MOST_RESTARTS):
+                break
+        with controlled():
+            await controls.require_sound_task(solved=tally.fixed_successes > 0)
     except Inconclusive as end:
-        return Finding(claim.run.id, False, error=runner.recipe.scrubber()(end.detail))
-    holds, combined = tally.effect >= runner.recipe.replay.min_effect, pooled(claim.tally, tally)
-    return Finding(claim.run.id, holds, tally, None, combined, anytime_p(combined, claim.share))
+        detail = runner.recipe.scrubber()(end.detail)
+        return Finding(claim.run.id, False, error=detail, checks=controls.checks)
+    holds = at_worst(tally, claim.runs).effect >= runner.recipe.replay.min_effect
+    combined = pooled(claim.tally, tally)
+    p_value = anytime_p(combined, claim.share)
+    return Finding(claim.run.id, holds, tally, None, combined, p_value, controls.checks)
 
 
 def _label(row: dict[str, Any]) -> Label:

@@ -1,7 +1,7 @@
 """A domain ready to play: its system, its environment and its grader."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from misstep.domains.environments import make_environment
@@ -28,7 +28,7 @@ class Domain:
 
     def __init__(self, name: str, recipe: Recipe, folder: Path = Path()) -> None:
         self.name, self.recipe, self.spec = name, recipe, (spec := recipe.domains[name])
-        named = spec.environment is not None
+        self._folder, named = folder, spec.environment is not None
         self.tracer = folder / Path(recipe.replay.tracer).expanduser() if recipe.replay.tracer else None
         grader = spec.grader or GraderSpec(name="exact")
         self.grader, self._grader_name = make_grader(grader, named), grader.name
@@ -59,6 +59,18 @@ class Domain:
         self.workspaces = self.environment.workspaces if self.environment else None
         self._reset = load_function(spec.reset, "task") if spec.reset else None
         self._gate: Slots | None = None
+
+    @cached_property
+    def without_overlay(self) -> "Domain | None":
+        """The same domain on plain copies of its images. None if it has no overlays."""
+        spec = self.spec.environment
+        if (
+            not (spec and self.workspaces and spec.runtime == "bubblewrap" and spec.overlay)
+            or self.spec.command
+        ):
+            return None
+        plain = self.spec.model_copy(update={"environment": spec.model_copy(update={"overlay": False})})
+        return Domain(self.name, self.recipe.model_copy(update={"domains": {self.name: plain}}), self._folder)
 
     def check(self, tasks: Sequence[Task]) -> list[str]:
         """Raise InputError if these tasks cannot be run and graded on this machine. Returns warnings."""

@@ -9,9 +9,11 @@ import orjson
 
 from misstep.domains.environments.opened import OpenEnvironment
 from misstep.domains.tools.base import Tool, ToolContext
+from misstep.episodes.calls import LiveCalls, sampler_of
 from misstep.episodes.history import with_own_fields, with_unused_ids
 from misstep.episodes.matching import Matcher, renamed
 from misstep.episodes.prefix import Fork, Prefix, Served
+from misstep.episodes.rest_of_tape import RestOfTape
 from misstep.episodes.snapshots import Snapshots
 from misstep.models.caller import Alias, Caller
 from misstep.models.replies import check_pauses
@@ -59,10 +61,12 @@ class Episode:
         self.system_env: object = None
         """What a user's system was given as `env`, if not the environment's own."""
         self.live_calls = 0
+        self.calls = LiveCalls()
         self.models: set[str] = set()
         """Those that were asked, and not served from the tape."""
         self._key, self._rules, self._fork = key, rules, fork
         self._prefix = Prefix(fork, rules.matcher) if fork else None
+        self._rest = RestOfTape(fork, rules.matcher) if fork and fork.on_tape else None
         self._pool = MessagePool()
         self._turns: list[Turn] = []
         self._fork_turn: Turn | None = None
@@ -116,6 +120,8 @@ class Episode:
         """One model call. `calls_tool` recognises a call in the text protocol."""
         role = self._rules.roles.get(agent, "agent")
         turn = await self.begin(agent, self.caller.with_sampling(model, request), role)
+        if self._rest and turn.request and not turn.taped:
+            turn.taped = self._rest.take(agent, turn.request)
         if turn.taped:
             action, seed = turn.taped.action, turn.taped.seed
         else:
@@ -127,6 +133,9 @@ class Episode:
             alias = Alias(self._key, masked.digest, masked.values)
             sent = with_own_fields(turn.request, self._entries(), model, agent)
             reply = await self.caller.send(model, turn.request, sample, alias, sent)
+            self.calls.add(
+                sampler_of(model, turn.request.options), masked.digest, reply.action, reply.served_by
+            )
             self._check_growth(turn.request, agent, model, reply.action)
             action, seed = renamed(reply.action, reply.changes), reply.seed
             if request.options.protocol != "chat":
@@ -170,7 +179,7 @@ class Episode:
         """A result without effects on the episode's state is journalled, like a reply."""
         agent = f"tool:{name}"
         turn = await self.begin(agent, Request.for_tool(arguments), self._caller_role(agent))
-        if not (turn.taped or has_effects):
+        if not (turn.taped or has_effects or self._rest):
             key = digest(self._key, name, arguments, self._count(turn.agent, arguments))
             if journalled := self.caller.journalled.get(key):
                 text, encoding = orjson.loads(journalled)

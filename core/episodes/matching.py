@@ -52,7 +52,7 @@ class Matcher:
         patterns = "|".join(f"(?:{pattern})" for pattern in (*ignore, *_VOLATILE))
         self._with_ignored = re.compile(patterns) if ignore else None
         # A released tape is scrubbed, so both sides are compared that way.
-        self._scrub = scrub or Scrubber()
+        self.scrub = scrub or Scrubber()
         self._known: OrderedDict[str, Masked] = OrderedDict()
 
     def mask(self, request: Request) -> Masked:
@@ -111,7 +111,7 @@ class Matcher:
 
     def _masked(self, value: Any, found: list[str]) -> Any:
         if isinstance(value, str):
-            text = self._scrub(value)
+            text = self.scrub(value)
             parts = [_without(self._with_ignored, text)] if self._with_ignored else _without_bundled(text)
             found += (each for _, values in parts for each in values)
             return "".join(masked for masked, _ in parts)

@@ -23,6 +23,8 @@ class Fork:
     """What happens at that step. None asks the agent again."""
     by_position: bool = False
     """For agents whose prompts, models or tools may have changed since: requests need not match the tape."""
+    on_tape: bool = False
+    """Whether the replies after the fork come from the tape too. The tools still run."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,8 @@ from typing import Any
 
 from misstep.domains.environments.opened import opened
 from misstep.domains.graders.base import Grade, Submission
+from misstep.domains.graders.rubric import RubricGrader
+from misstep.episodes.calls import LiveCalls
 from misstep.episodes.domain import Domain
 from misstep.episodes.episode import Episode
 from misstep.episodes.gateway.taped import attach_context
@@ -37,6 +39,8 @@ class Played:
     """What stood at the fork, quoting the ids of the run that was forked."""
     branch: str | None = None
     """Names the steps of a replay that came back without them."""
+    calls: LiveCalls | None = None
+    """None for a run that was journalled without them."""
 
 
 @dataclass(slots=True)
@@ -64,8 +68,7 @@ class TaskRunner:
         key = digest(scope.code, self.task, sample, fork and (fork.step, fork.action), keep_tape)
         if (journalled := self.caller.journalled.get(key)) and (played := self._finished(journalled)):
             return played
-        episode = Episode(self.task, sample, key, self.caller, self.domain.rules, fork)
-        episode.tools.timeout = self.domain.spec.timeout
+        episode = self._episode(sample, key, fork)
         played = await self._play(episode, fork, keep_tape)
         if fork and not keep_tape and self.recipe.replay.branches:
             branch = pack_branch(episode.tape, fork.tape, fork.step)
@@ -78,6 +81,7 @@ class TaskRunner:
                 "live_calls": played.live_calls,
                 "action": played.action and action_row(played.action),
                 "branch": played.branch,
+                "calls": episode.calls.to_row(),
                 "models": self._identities(sorted(episode.models)),
                 "routing": self.recipe.routing(self.domain.name),
             }
@@ -85,6 +89,20 @@ class TaskRunner:
                 (scope.name, key, scope.code, scope.version, to_bytes(row))
             )
         return played
+
+    async def follow_tape(self, sample: str, run: Run, step: int) -> Run:
+        """Fork a run and give it its own later replies. No model is called, and nothing is journalled."""
+        fork = Fork(run.tape, step, run.tape[step].action, on_tape=True)
+        episode = self._episode(sample, sample, fork)
+        # A model's verdict would be a new draw, and would read only the answer.
+        verdict = Grade(run.outcome == "success") if isinstance(self.domain.grader, RubricGrader) else None
+        played = await self._play(episode, fork, keep_tape=False, verdict=verdict)
+        return replace(played.run, tape=episode.tape)
+
+    def _episode(self, sample: str, key: str, fork: Fork | None) -> Episode:
+        episode = Episode(self.task, sample, key, self.caller, self.domain.rules, fork)
+        episode.tools.timeout = self.domain.spec.timeout
+        return episode
 
     def _finished(self, journalled: bytes) -> Played | None:
         """None if a model that the run called has changed since, or another would now be called."""
@@ -98,14 +116,17 @@ class TaskRunner:
             return None
         action = action_of(row["action"]) if row["action"] else None
         run = from_rows(Run, [row["run"]])[0]
-        return Played(run, row["fork_step"], row["live_calls"], action, row["branch"])
+        calls = LiveCalls.from_row(row["calls"]) if "calls" in row else None
+        return Played(run, row["fork_step"], row["live_calls"], action, row["branch"], calls)
 
     def _identities(self, names: Sequence[str]) -> dict[str, Any]:
         return {
             name: digest(self.recipe.models[name].identity) for name in names if name in self.recipe.models
         }
 
-    async def _play(self, episode: Episode, fork: Fork | None, keep_tape: bool) -> Played:
+    async def _play(
+        self, episode: Episode, fork: Fork | None, keep_tape: bool, verdict: Grade | None = None
+    ) -> Played:
         answer = ""
         advice = self.task.question.removeprefix((self.graded_as or self.task).question)
         outcome: Outcome
@@ -119,7 +140,7 @@ class TaskRunner:
                     grade = Grade(False, str(limit))
                 else:
                     episode.check_played()
-                    grade = await self._grade(answer, episode)
+                    grade = verdict or await self._grade(answer, episode)
             outcome, feedback = "success" if grade.passed else "failure", grade.feedback
         except RunError as error:
             outcome, feedback, kind = "error", error.detail, error.kind
@@ -129,7 +150,7 @@ class TaskRunner:
         action = (
             self.domain.matcher.moved(tape[at], fork.tape[fork.step]) if fork and at is not None else None
         )
-        return Played(run, at, episode.live_calls, action)
+        return Played(run, at, episode.live_calls, action, calls=episode.calls)
 
     @asynccontextmanager
     async def _prepared(self, episode: Episode, fork: Fork | None, keep_tape: bool) -> AsyncIterator[None]:

@@ -159,14 +159,13 @@ class Pool:
         await self._needed.wait()
         try:
             journal = self.journal
-            blobs = self._snapshots or journal.blobs
             address = self._recipe.ray.address
             ray = self._held.enter_context(connected(address, user_modules(self._folder) if address else []))
             for variant in self._variants:
                 places, heard = _places(ray, self._size(ray, variant)), partial(self._heard, variant)
                 variant.workers = [
                     WorkerHandle(
-                        ray, place, Share.even(variant.limits, n, len(places)), journal, blobs, heard
+                        ray, place, Share.even(variant.limits, n, len(places)), journal, self._blobs, heard
                     )
                     for n, place in enumerate(places)
                 ]
@@ -186,6 +185,12 @@ class Pool:
             )
         except Exception as error:
             self.fail(error)
+
+    def _blobs(self, names: list[str]) -> dict[str, bytes | None]:
+        found = self.journal.blobs(names)
+        if self._snapshots:
+            found |= self._snapshots([name for name in names if found[name] is None])
+        return found
 
     def _size(self, ray: Any, variant: _Variant) -> int:
         """One worker for two cores and at least one a node, but never more than a model has slots."""

@@ -191,5 +191,11 @@ def connect(name: str, spec: ModelSpec, access: Access) -> Model:
     endpoint = Endpoint.after(Client(name, spec, spec.url, access.key), abilities) if spec.url else None
     engine = Adapted(name, spec, endpoint or Replicas(name, access.hosts), abilities)
     return Model(
-        spec, engine, Slots(spec.concurrency), abilities.native_tools, endpoint, engine.counts_prompt
+        spec,
+        engine,
+        Slots(spec.concurrency),
+        abilities.native_tools,
+        endpoint,
+        engine.counts_prompt,
+        takes_temperature="temperature" not in abilities.refused,
     )

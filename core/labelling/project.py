@@ -127,13 +127,11 @@ class Project:
     def warnings(self) -> list[str]:
         found = [*self.notes, *(warning for tasks in self.tasks.values() for warning in tasks.warnings)]
         players = set().union(*map(self.recipe.agent_models, self.recipe.domains))
-        if "resample" in self.recipe.replay.repairs:
-            found += [
-                f"models.{name} has temperature 0, so asking again gives the same reply and `resample` "
-                "has nothing to find. Raise it, or add `analyzer` to replay.repairs."
-                for name in sorted(players)
-                if self.recipe.models[name].temperature == 0
-            ]
+        found += [
+            f"models.{name} has temperature 0, so its replays cannot differ, and prove nothing. Raise it."
+            for name in sorted(players)
+            if self.recipe.models[name].temperature == 0
+        ]
         for name, spec in self.recipe.domains.items():
             found += [f"domains.{name}: {warning}" for warning in code_warnings(spec, self.folder)]
         return found

@@ -1,8 +1,10 @@
 """The one path from a stage to a model: journal, budget, limit, engine."""
 
+import asyncio
 import math
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
 import orjson
@@ -36,6 +38,7 @@ class Model:
     """For the requests that are passed through."""
     counts_prompt: Callable[[Finish], bool] = lambda finish: False
     """Whether a reply's count of prompt tokens can show that the prompt was cut."""
+    takes_temperature: bool = True
 
 
 @dataclass(slots=True)
@@ -62,6 +65,15 @@ class Models:
     by_name: dict[str, Model]
     budget: Budget = field(default_factory=Budget)
     outbox: Outbox = field(default_factory=Outbox)
+    _known: dict[Hashable, Any] = field(default_factory=dict)
+    _finding: dict[Hashable, asyncio.Lock] = field(default_factory=dict)
+
+    async def once(self, name: Hashable, find: Callable[[], Awaitable[Any]]) -> Any:
+        """A fact about the models, which the first job to need it finds out for all."""
+        async with self._finding.setdefault(name, asyncio.Lock()):
+            if name not in self._known:
+                self._known[name] = await find()
+        return self._known[name]
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +92,7 @@ class Reply:
     seed: int
     changes: dict[str, str] = field(default_factory=dict)
     """Each id or timestamp that a journalled reply quotes, and what it has become in this request."""
+    served_by: str = ""
 
 
 @dataclass(slots=True)
@@ -116,16 +129,29 @@ class Caller:
         if found := self.journalled.get(key) or self.journalled.get(second or ""):
             stored = orjson.loads(found)
             changes = {old: values[at] for at, old in stored.get("quoted", ()) if at < len(values)}
-            return Reply(action_of(stored), stored.get("seed", seed), changes)
-        action = await self._spend(name, lambda usage: model.engine.complete(sent or request, seed, usage))
+            return Reply(action_of(stored), stored.get("seed", seed), changes, stored.get("served_by", ""))
+        usage = Usage()
+        action = await self._spend(name, usage, partial(model.engine.complete, sent or request, seed))
         content = action.content
         quoted = [(at, value) for at, value in enumerate(values) if value in content]
-        reply = orjson.dumps(action_row(action) | {"seed": seed, "quoted": quoted})
+        reply = orjson.dumps(
+            action_row(action) | {"seed": seed, "quoted": quoted, "served_by": usage.served_by}
+        )
         self.models.outbox.batch.calls.append((self.scope.name, key, reply, second, episode))
         if alias is None:
             # A job may ask the same thing again, but never within an episode.
             self.journalled[key] = reply
-        return Reply(action, seed)
+        return Reply(action, seed, served_by=usage.served_by)
+
+    async def draw(self, name: str, request: Request, seed: int) -> Action:
+        """A reply from the server as it is now. The journal is neither read nor written."""
+        engine = self.models.by_name[name].engine
+        return await self._spend(name, Usage(), partial(engine.complete, request, seed), "controls")
+
+    def remember(self, key: str, value: bytes) -> None:
+        """Later jobs of this scope find it in `journalled`."""
+        self.models.outbox.batch.calls.append((self.scope.name, key, value, None, None))
+        self.journalled[key] = value
 
     async def embed(self, name: str, fields: dict[str, Any]) -> dict[str, Any]:
         """Passed through: limited and counted, but neither a step nor journalled."""
@@ -133,7 +159,7 @@ class Caller:
             raise InputError(
                 f"Your system asked models.{name} for embeddings, which needs `engine: endpoint`."
             )
-        return await self._spend(name, lambda usage: engine.embed(fields, usage))
+        return await self._spend(name, Usage(), partial(engine.embed, fields))
 
     async def count_tokens(self, name: str, request: Request) -> int:
         """By the server where its protocol can count, and otherwise an estimate. It is no step."""
@@ -141,8 +167,11 @@ class Caller:
         counted = model.endpoint and await model.endpoint.count_tokens(self.with_sampling(name, request))
         return counted or prompt_tokens(request)
 
-    async def _spend(self, name: str, call: Callable[[Usage], Awaitable[T]]) -> T:
-        model, usage = self.models.by_name[name], Usage()
+    async def _spend(
+        self, name: str, usage: Usage, call: Callable[[Usage], Awaitable[T]], purpose: str = ""
+    ) -> T:
+        """The cost is counted under `purpose`, or else under the stage."""
+        model = self.models.by_name[name]
         await model.slots.acquire(self.priority)
         try:
             if self.models.budget.spent:
@@ -153,7 +182,7 @@ class Caller:
         finally:
             self.models.budget.charge(model.spec, usage)
             batch = self.models.outbox.batch
-            batch.spending.setdefault((name, self.stage), Usage()).add(usage)
+            batch.spending.setdefault((name, purpose or self.stage), Usage()).add(usage)
             if partition := self.scope.partition:
                 batch.by_partition.setdefault((partition, self.stage, name), Usage()).add(usage)
             model.slots.release()

@@ -21,6 +21,7 @@ from misstep.records.errors import RunError
 from misstep.records.messages import Finish
 
 COUNTING_PATHS = {"messages": "messages/count_tokens", "responses": "responses/input_tokens"}
+_IDENTITY = ("model", "system_fingerprint", "provider")
 _COUNTED = {"model", "messages", "system", "input", "instructions", "tools", "tool_choice"}
 _COUNTED |= {"thinking", "reasoning"}
 
@@ -110,6 +111,7 @@ class Endpoint:
         self._usual_reply += (finish.completion_tokens - self._usual_reply) / 4
         self.client.throttle.charge(finish.prompt_tokens + finish.completion_tokens - expected)
         self._check_model(reply.get("model"))
+        usage.served_by = " ".join(str(reply[name])[:100] for name in _IDENTITY if reply.get(name))
         return replace(action, finish=finish)
 
     def _check_model(self, name: object) -> None:

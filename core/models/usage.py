@@ -1,6 +1,6 @@
 """Token accounting."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 
 from misstep.records.messages import Finish
 
@@ -17,10 +17,16 @@ class Usage:
     """Prompt tokens that came from the engine's prefix cache."""
     estimated_tokens: int = 0
     """Those of the tokens above that were estimated from the text, because the server reported none."""
+    served_by: str = field(default="", compare=False)
+    """Of a single call: the model, the fingerprint and the provider that its server named."""
 
     @property
     def tokens(self) -> int:
         return self.prompt_tokens + self.completion_tokens
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        return tuple(getattr(self, name) for name in USAGE_FIELDS)
 
     def count(self, finish: Finish) -> None:
         self.prompt_tokens += finish.prompt_tokens
@@ -33,7 +39,7 @@ class Usage:
             setattr(self, name, getattr(self, name) + getattr(other, name))
 
 
-USAGE_FIELDS = tuple(each.name for each in fields(Usage))
+USAGE_FIELDS = tuple(each.name for each in fields(Usage) if each.type is int)
 
 Spending = dict[tuple[str, str], Usage]
 """Usage by model and stage."""

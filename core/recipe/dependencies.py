@@ -128,7 +128,7 @@ def code_warnings(spec: DomainSpec, folder: Path) -> list[str]:
     if spec.reset and spec.tools == "taped" and not spec.environment:
         found.append(
             "a replay does not repeat a taped tool's writes after `reset`. If later steps or the grader "
-            "read them, the labels will be wrong: use an `environment`, or `tools: live`."
+            "read them, nothing can be labelled: use an `environment`, or `tools: live`."
         )
     # A system names its agents only as it runs. A name that is made from a prompt ends in its hash.
     unseen = [name for name in spec.roles if spec.system and not re.search(r"-[0-9a-f]{4}$", name)]

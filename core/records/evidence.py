@@ -9,6 +9,7 @@ from misstep.records.runs import Outcome
 
 Arm = Literal["faulty", "fixed", "resampled"]
 Purpose = Literal["screen", "search", "confirm", "recovery", "shape", "verify"]
+Control = Literal["fork", "independence", "model", "grader"]
 Shape = Literal["single", "staged", "unknown"]
 Unresolved = Literal[
     "not_tried",
@@ -21,6 +22,9 @@ Unresolved = Literal[
     "lost_by_environment",
     "diverged",
     "errors",
+    "unfaithful_fork",
+    "not_independent",
+    "model_changed",
     "not_replayable",
     "ungraded",
     "rejected",
@@ -169,3 +173,19 @@ class Vote:
     detail: str | None = None
     equal_weight: bool = False
     """True of a vote from format 1, which did not weigh judges. Its run keeps the consensus that it had."""
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    """What one control found on one task."""
+
+    task_id: str
+    control: Control
+    result: Literal["passed", "failed", "unknown", "recorded"]
+    detail: str = ""
+    """Why it failed, or why it could not tell."""
+    remedy: str = ""
+    served_by: str = "{}"
+    """A JSON object: by model, what its server said of itself."""
+    retry: bool = False
+    """Whether the next build tries again, since the cause may lie outside the recipe."""

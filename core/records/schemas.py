@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 from pydantic import TypeAdapter
 
-from misstep.records import Attempt, Case, Replay, Run, Task, Vote
+from misstep.records import Attempt, Case, Check, Replay, Run, Task, Vote
 from misstep.records.tape import Row, pack_tape, unpack_tape
 
 PARTITION_VERSION = 2
@@ -120,6 +120,9 @@ SCHEMAS: dict[type, pa.Schema] = {
         detail=TEXT,
         branch=TEXT,
     ),
+    Check: schema(
+        task_id=TEXT, control=TEXT, result=TEXT, detail=TEXT, remedy=TEXT, served_by=TEXT, retry=FLAG
+    ),
     Vote: schema(
         task_id=TEXT,
         run_id=TEXT,
@@ -143,6 +146,7 @@ RECORDS: dict[str, type] = {
     "cases": Case,
     "replays": Replay,
     "votes": Vote,
+    "checks": Check,
 }
 """The record in each table, by the table's name."""
 _RUN_FIELDS = [name for name in SCHEMAS[Run].names if name not in TAPE]

@@ -72,6 +72,7 @@ def assemble(build: Build) -> Release:
             unresolved=tallies.grouped(connection, "why", "unresolved"),
             balance=tallies.balance(connection),
             faults=tallies.yields(connection, build.store, labelled),
+            controls=tallies.controls(connection, build.store, labelled),
             panel=panel,
             explanations=explanations,
             shapes=tallies.grouped(connection, "shape", "failures WHERE evidence = 'replay'"),

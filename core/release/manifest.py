@@ -12,6 +12,7 @@ from misstep.models.usage import USAGE_FIELDS, Spending, Usage
 from misstep.recipe.recipe import Recipe
 from misstep.recipe.review import Decision
 from misstep.records.taxonomy import TAXONOMY_VERSION
+from misstep.release.controls import ControlReport
 from misstep.release.schemas import RELEASE_VERSION
 from misstep.storage.format_1 import cached_verdicts
 
@@ -209,6 +210,7 @@ class Manifest(BaseModel):
     code: dict[str, str] = {}
     """By domain: a hash of its settings, its modules and the files that it depends on."""
     review: Reviews | None = None
+    controls: ControlReport | None = None
     cached_verdicts: list[str] = []
     """The domains with runs of format 1 whose verdict may be another run's."""
 
@@ -232,7 +234,8 @@ class Manifest(BaseModel):
 
     @property
     def warnings(self) -> list[str]:
-        return [*self.verdict_warnings, *(self.review.warnings if self.review else ())]
+        reports = [report for report in (self.controls, self.review) if report]
+        return [*self.verdict_warnings, *(line for report in reports for line in report.warnings)]
 
     @property
     def ungraded(self) -> int:

@@ -6,11 +6,14 @@ from collections.abc import Mapping
 from misstep.labelling.inject.options import POSITIONS
 from misstep.labelling.project import Partition
 from misstep.labelling.stages.labels import FUNNEL
+from misstep.records import Check
 from misstep.records.rows import SPLITS
+from misstep.release.controls import ControlReport
 from misstep.release.manifest import Explanations, File, Share, Yield
 from misstep.release.release import Database, read_parquet
 from misstep.release.schemas import CONFIGS
 from misstep.storage.partitions import Receipt, Store
+from misstep.storage.tables import read_rows
 
 Labelled = Mapping[Partition, Mapping[str, Receipt]]
 OUTCOMES = {
@@ -92,6 +95,21 @@ def yields(connection: Database, store: Store, labelled: Labelled) -> dict[str, 
         fault: Yield(attempts=tried, failed=failed, confirmed=confirmed.get(fault, 0))
         for fault, tried, failed in sorted(rows)
     }
+
+
+def controls(connection: Database, store: Store, labelled: Labelled) -> ControlReport:
+    checks: list[tuple[str, Check]] = []
+    tried: set[tuple[str, str]] = set()
+    for partition, receipts in labelled.items():
+        for stage in (name for name, receipt in receipts.items() if "checks" in receipt.files):
+            own = [Check(**row) for row in read_rows(store.path(partition, stage, "checks"))]
+            checks += [(partition.domain, check) for check in own]
+            tried |= {(partition.domain, check.task_id) for check in own if stage == "replays"}
+    report = ControlReport.of(checks)
+    sql = "SELECT domain, task_id, count(*) FROM failures WHERE evidence = 'replay' GROUP BY ALL"
+    labels = connection.execute(sql).fetchall()
+    report.unchecked_labels = sum(count for domain, task, count in labels if (domain, task) not in tried)
+    return report
 
 
 def rows_by_split(files: Mapping[str, File]) -> dict[str, dict[str, int]]:

@@ -3,7 +3,6 @@
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
@@ -122,7 +121,7 @@ class Journal:
                 ("usage VALUES (?, ?", batch.spending),
                 ("partition_usage VALUES (?, ?, ?", batch.by_partition),
             ):
-                many(f"INSERT INTO {into}{_ADDING}", [(*key, *astuple(use)) for key, use in usage.items()])
+                many(f"INSERT INTO {into}{_ADDING}", [(*key, *use.counts) for key, use in usage.items()])
 
     def keep(self, domain: str, scope: str, stage: str, key: str, output: StageOutput) -> None:
         """One stage's records for one task. `key` names all that they were made from."""
@@ -250,6 +249,8 @@ class Journal:
 
 def worth_retrying(output: StageOutput) -> bool:
     """An explanation that a server or the budget prevented is no error, but the next build asks for it."""
+    if any(check.retry for check in output.checks):
+        return True
     problems = [case.explanation.problem for case in output.cases if case.explanation]
     return any(kind in TRANSIENT for kind in (*problems, *(kind for kind, _ in output.errors)))
 

@@ -222,7 +222,8 @@ class _ByTask:
     """Reads a table whose rows are in the order of its partition's tasks."""
 
     def __init__(self, path: Path) -> None:
-        self._rows = read_rows(path)
+        # Partitions from before the controls have no table of checks.
+        self._rows = read_rows(path) if path.exists() or path.stem != "checks" else iter(())
         self._next: Row | None = None
 
     def take(self, task_id: str) -> Iterator[Row]:

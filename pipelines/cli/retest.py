@@ -124,6 +124,7 @@ def _as_json(result: "Result") -> dict[str, Any]:
         "patterns": [*map(flat, result.patterns)],
         "calls": result.calls,
         "crashes": [{"run_id": pair.run_id, "detail": pair.detail} for pair in result.crashes],
+        "controls": result.controls and result.controls.model_dump(),
         "gate": result.gate and asdict(result.gate),
     }
 
@@ -146,6 +147,8 @@ def _lines(result: "Result", spent: int) -> Iterator[str]:
     if lost := [pair.detail for pair in result.pairs if pair.detail]:
         yield f"\n{len(lost)} pairs had an error. The rates count it as no success."
         yield f"One was {one_line(lost[0], 300)}"
+    if result.controls:
+        yield "\n" + "\n".join(result.controls.lines)
     yield f"\nThe restarts took {result.calls:,} model calls" + (
         "." if spent >= result.calls else f", of which {result.calls - spent:,} were in the journal."
     )

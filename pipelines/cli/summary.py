@@ -29,7 +29,7 @@ def print_summary(build: Build, release: Release, notes: list[str], recipe: Path
     print(f"\n{one_line(manifest.name)} {manifest.release}")
     for name, count, detail in _funnel(manifest):
         print(f"  {name:<11}{count:>7,}  {detail}".rstrip())
-    for line in _model_scores(manifest):
+    for line in [*(manifest.controls.lines if manifest.controls else ()), *_model_scores(manifest)]:
         print(f"  {line}")
     cached = f" ({spent.cached_tokens / spent.prompt_tokens:.0%} cached)" if spent.cached_tokens else ""
     tokens = f", {spent.prompt_tokens:,} prompt tokens{cached}, {spent.completion_tokens:,} generated"
@@ -43,7 +43,6 @@ def print_summary(build: Build, release: Release, notes: list[str], recipe: Path
     for line in [
         *notes,
         *_error_examples(build),
-        *_greedy(build),
         *(
             f"Warning: {warning}."
             for warning in [*manifest.warnings, *skews(manifest), *imported_markers(release)]
@@ -135,18 +134,6 @@ def _error_examples(build: Build) -> list[str]:
         f"{counts[key]} {key[0]} errors, such as in {text}"
         for key, text in examples.items()
         if key[0] != "budget"
-    ]
-
-
-def _greedy(build: Build) -> list[str]:
-    """A user's system sets its own temperature, which shows only in its requests."""
-    recipe = build.project.recipe
-    labelled = build.store.labelled().items()
-    domains = {part.domain for part, receipts in labelled if receipts["rollouts"].counts["greedy"]}
-    return [
-        f"Warning: the system of {name} asks for temperature 0, which leaves `resample` nothing to find."
-        for name in sorted(domains)
-        if recipe.domains[name].has_own_agents and "resample" in recipe.replay.repairs
     ]
 
 

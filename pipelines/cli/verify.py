@@ -41,6 +41,7 @@ def verify(
     from misstep.episodes.domain import Domain
     from misstep.execution.adhoc_jobs import run_jobs
     from misstep.pipelines.cli.display import Display
+    from misstep.release.controls import ControlReport
     from misstep.release.manifest import Share
     from misstep.release.release import Release
     from misstep.release.rerun import rerun_recipe
@@ -67,8 +68,24 @@ def verify(
     share = Share.of(sum(finding.holds for finding in findings), len(findings))
     errors = sum(finding.error is not None for finding in findings)
     models = sorted({rerun.models[name].public_name for name in rerun.used_models})
+    controls = ControlReport.of((labels[f.id].domain, check) for f in findings for check in f.checks)
+    made_by = opened.manifest.controls.served_by if opened.manifest.controls else {}
+    warnings = controls.warnings
+    for name, now in controls.served_by.items():
+        if name in made_by and set(now).isdisjoint(made_by[name]):
+            warnings.append(
+                f"models.{name} made the release as {made_by[name][0]!r}, and now answers as {now[0]!r}"
+            )
+    for warning in warnings:
+        print(f"Warning: {warning}.", file=sys.stderr)
     if as_json:
-        summary = {"labels": share.total, "held": share.hits, "errors": errors, "share": share.value}
+        summary: dict[str, object] = {
+            "labels": share.total,
+            "held": share.hits,
+            "errors": errors,
+            "share": share.value,
+        }
+        summary["controls"] = controls.model_dump()
         print(json.dumps(summary | {"seed": seed, "models": models, "findings": [*map(asdict, findings)]}))
     else:
         for finding in [finding for finding in findings if not finding.holds][:_LISTED]:
@@ -76,6 +93,7 @@ def verify(
                 print("{} does not hold: faulty {}/{}, fixed {}/{}".format(finding.id, *astuple(tally)))
             else:
                 print(f"{finding.id} could not be run: {finding.error}")
+        print("\n".join(controls.lines))
         print(f"Labels that hold: {share}.")
         if combined := [finding.p_value for finding in findings if finding.holds and finding.p_value]:
             print(

@@ -73,7 +73,8 @@ def readable(release):
 def test_the_partitions_give_the_same_rows_with_no_model_call_and_outlast_a_new_task(stored):
     with ScriptedServer(sums.script) as server:
         done = rebuild(stored, server)
-        assert server.requests == [] and "--redo" not in done.output
+        assert server.requests == [] and "cached verdicts" not in done.output
+        assert "7 labels are from a Misstep that had no controls" in done.output
         assert readable(stored / "latest") == readable(stored / "release")
         assert "branches" not in contents(stored / "latest")
         added = contents(stored / "latest")["failures"]

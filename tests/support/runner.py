@@ -16,17 +16,23 @@ from misstep.models.slots import Slots
 from misstep.recipe.recipe import Recipe
 from misstep.records import Action, Task, ToolCall
 from misstep.records.messages import Finish
+from support.server import festival, is_open_question
 
 _MODULES = count()
 FINISH = Finish(prompt_tokens=10, completion_tokens=5)
 
 
 class ScriptedEngine:
+    answers_openly = True
+
     def __init__(self, script):
         self.script, self.requests = script, []
 
     async def complete(self, request, seed, usage):
-        self.requests.append(body := write_request(request) | {"seed": seed})
+        body = write_request(request) | {"seed": seed}
+        if is_open_question(body) and self.answers_openly:
+            return Action(festival(body), finish=FINISH)
+        self.requests.append(body)
         reply = self.script(body)
         reply = await reply if asyncio.iscoroutine(reply) else reply
         if isinstance(reply, str):

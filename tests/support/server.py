@@ -3,10 +3,13 @@
 import asyncio
 import inspect
 import json
+import random
 import socket
 import threading
 
 from aiohttp import web
+
+from misstep.episodes.controls.independence import OPEN_QUESTION
 
 MODEL = "scripted-model"
 
@@ -36,8 +39,21 @@ def completion(reply, finish="stop", prompt_tokens=10, completion_tokens=5):
     )
 
 
+def is_open_question(body):
+    return OPEN_QUESTION in str(body.get("messages") or body.get("input"))
+
+
+def festival(body):
+    """What a model that samples says to the independence control."""
+    lanterns = random.Random(body.get("seed")).randrange(10**9)
+    return f"Each spring the people of Ombry float {lanterns} lanterns down the river, and sing until dawn."
+
+
 class ScriptedServer:
     """`script(body)` gives what `completion` takes, or a whole response. It may be async."""
+
+    answers_openly = True
+    """If not, the script is given the independence control's question too."""
 
     def __init__(self, script, *, key=None, tools=False, latency=0.0, port=0):
         self.script, self.key, self.tools, self.latency = script, key, tools, latency
@@ -99,6 +115,8 @@ class ScriptedServer:
             return error(400, '"auto" tool choice requires --enable-auto-tool-choice to be set')
         if body["messages"] == [{"role": "user", "content": "Hi"}]:
             return completion("Hello.")
+        if is_open_question(body) and self.answers_openly:
+            return completion(festival(body))
         self.requests.append(body)
         self.in_flight += 1
         self.most_in_flight = max(self.most_in_flight, self.in_flight)

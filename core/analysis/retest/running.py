@@ -4,25 +4,31 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
 from misstep.analysis.patterns.patterns import Pattern, pattern_named
+from misstep.analysis.retest.controls import Forks, check_arms, check_situation, shared_models
 from misstep.analysis.retest.crashes import RAISED
 from misstep.analysis.retest.evidence import Pair
 from misstep.analysis.retest.recipes import Arm
 from misstep.analysis.retest.schedule import ROUND, BudgetSpent, Restart, Result, Schedule
 from misstep.analysis.retest.situations import Ending, Order, Situation, Tapes, fork_of, rehearse, restart
+from misstep.episodes.calls import LiveCalls
+from misstep.episodes.controls.fork import spread_steps
 from misstep.episodes.runner import TaskRunner
 from misstep.execution.pool import Pool
 from misstep.execution.progress import Progress
 from misstep.execution.worker import Job
 from misstep.models.journalling import Scope
-from misstep.records.errors import InputError
+from misstep.records import Check, Run
+from misstep.records.errors import InputError, MisstepError
 from misstep.records.ids import digest
 from misstep.records.scrub import Scrubber
+from misstep.release.controls import ControlReport
 from misstep.release.release import Release
 from misstep.release.snapshots import StoredBlobs
 from misstep.storage.files import explained_writes
@@ -48,13 +54,18 @@ def chosen_patterns(patterns: Sequence[Pattern], name: str | None) -> list[Patte
 class Restarts:
     """Plays rounds of restarts under both recipes. `run` carries out one job."""
 
-    run: Callable[[Job], Awaitable[list[Ending]]]
+    run: Callable[[Job], Awaitable[Any]]
     name: str
     """Of this retest. Another change gets other seeds in both arms."""
     situations: Mapping[str, Situation]
     tapes: Tapes
     progress: Progress
     scrub: Scrubber
+    checks: list[tuple[str, Check]] = field(default_factory=list)
+    """With their domains."""
+    live: dict[int, list[LiveCalls]] = field(default_factory=lambda: {OLD: [], NEW: []})
+    _checked: set[str] = field(default_factory=set)
+    _successes_forked: int = 0
     _rounds: int = 0
 
     async def rehearse(self, runs: Sequence[str]) -> None:
@@ -75,18 +86,50 @@ class Restarts:
     async def play(self, restarts: list[Restart]) -> list[Pair]:
         self._rounds += 1
         self.progress.total += len(restarts)
+        await self.check_situations(sorted({run for run, _ in restarts} - self._checked))
         endings = {}
         # The arms take turns, since they may share a server's limit or state outside the episode.
         for variant in (OLD, NEW) if self._rounds % 2 else (NEW, OLD):
             samples = defaultdict(list)
             for run, index in restarts:
                 samples[run].append(digest(self.name, variant, run, index))
-            endings[variant] = [each for own in await self._arm(restart, variant, samples) for each in own]
+            by_run = await self._arm(restart, variant, samples)
+            for run, own in zip(samples, by_run, strict=True):
+                self.note(run, own[0].checks, after=" Then retest with another --seed.")
+            endings[variant] = [each for own in by_run for each in own]
+            self.live[variant] += [each.live for each in endings[variant] if each.live]
             if any(each.error == "budget" for each in endings[variant]):
                 raise BudgetSpent
         self.progress.done["restarts"] += len(restarts)
         runs = [run for run, own in samples.items() for _ in own]
         return [self._pair(*each) for each in zip(runs, endings[OLD], endings[NEW], strict=True)]
+
+    def note(self, run: str, checks: Sequence[Check], after: str = "") -> None:
+        """Raises MisstepError if a control has failed. `after` ends its remedy."""
+        for check in checks:
+            self.checks.append((self.situations[run].domain, replace(check, detail=self.scrub(check.detail))))
+            if check.result == "failed":
+                raise MisstepError(
+                    f"There is no verdict, since the {check.control} control failed on task {check.task_id}. "
+                    f"{self.scrub(check.detail)} {check.remedy}{after}"
+                )
+
+    async def check_situations(self, runs: Sequence[str], solved: bool = True) -> None:
+        """Under the old recipe, which made them. A few successes show best whether a fork is faithful."""
+        self._checked.update(runs)
+        tapes, jobs = self.tapes.of(runs), []
+        for order, each in enumerate(self.situations[run] for run in runs):
+            run = Run(each.run_id, each.task.id, "failure", "", tapes[each.run_id])
+            if each.step is None:
+                self._successes_forked += 1
+                run = replace(run, outcome="success")
+                forks = Forks(run, spread_steps(run) if self._successes_forked <= ROUND else [], solved)
+            else:
+                forks = Forks(run, [fork_of(each, run.tape).step], solved)
+            scope = Scope(digest(OLD, each.run_id), self.name, self.name)
+            jobs.append(Job(check_situation, "controls", each.domain, each.task, forks, scope, order, OLD))
+        for run_id, checks in zip(runs, await asyncio.gather(*map(self.run, jobs)), strict=True):
+            self.note(run_id, checks)
 
     def _pair(self, run: str, old: Ending, new: Ending) -> Pair:
         errors = [
@@ -113,7 +156,8 @@ class Restarts:
             )
             for order, each in enumerate(situations)
         ]
-        return await asyncio.gather(*map(self.run, jobs))
+        endings: list[list[Ending]] = await asyncio.gather(*map(self.run, jobs))
+        return endings
 
 
 @dataclass(frozen=True)
@@ -133,7 +177,7 @@ class Retest:
     def name(self) -> str:
         return digest(self.release.manifest.content, self.old.version, self.new.version, self.seed)[:16]
 
-    async def through(self, run: Callable[[Job], Awaitable[list[Ending]]], progress: Progress) -> Result:
+    async def through(self, run: Callable[[Job], Awaitable[Any]], progress: Progress) -> Result:
         recipe = self.new.recipe
         scrub = recipe.with_key_variables(self.old.recipe.key_variables).scrubber()
         restarts = Restarts(run, self.name, self.situations, Tapes(self.release), progress, scrub)
@@ -151,7 +195,14 @@ class Retest:
             self.margin,
             self.name,
         )
-        return await schedule.run(self.patterns, self.successes, self._one_per_task())
+        result = await schedule.run(self.patterns, self.successes, self._one_per_task())
+        served = check_arms(restarts.live[OLD], restarts.live[NEW], shared_models(self.old.recipe, recipe))
+        restarted = sorted({pair.run_id for pair in result.pairs})
+        if not any("success" in (pair.old, pair.new) for pair in result.pairs):
+            await restarts.check_situations(restarted, solved=False)
+        for run_id in restarted:
+            restarts.note(run_id, [replace(served, task_id=self.situations[run_id].task.id)])
+        return replace(result, controls=ControlReport.of(restarts.checks))
 
     def _one_per_task(self) -> list[str]:
         """A success where the task has one, since that is restarted from its beginning."""

@@ -15,6 +15,7 @@ from misstep.analysis.retest.crashes import Crashes
 from misstep.analysis.retest.evidence import Counts, Pair, Verdict, verdict_of
 from misstep.analysis.retest.gate import p_of_loss
 from misstep.records.errors import MisstepError
+from misstep.release.controls import ControlReport
 
 ROUND = 8
 MOST_SUCCESSES = 64
@@ -72,6 +73,7 @@ class Result:
     crashes: list[Pair]
     """Those of the new recipe alone. Any of them makes the verdict `worse`."""
     gate: Gate | None
+    controls: ControlReport | None = None
 
 
 @dataclass

@@ -8,11 +8,13 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
+from misstep.episodes.calls import LiveCalls
+from misstep.episodes.controls.job import ControlFailed, Controls
 from misstep.episodes.prefix import Fork
 from misstep.episodes.runner import TaskRunner
 from misstep.models.caller import Budget
-from misstep.records import Outcome, Task
-from misstep.records.errors import ErrorKind
+from misstep.records import Check, Outcome, Task
+from misstep.records.errors import ErrorKind, RunError
 from misstep.records.tape import Tape
 from misstep.release.release import Database, Release, rows_of
 from misstep.storage.format_1 import tape_of
@@ -50,6 +52,8 @@ class Ending:
     calls: int
     error: ErrorKind | None
     detail: str
+    live: LiveCalls | None = None
+    checks: Sequence[Check] = ()
 
 
 def sampled_successes(connection: Database, domains: Collection[str], most: int) -> list[str]:
@@ -115,7 +119,20 @@ def fork_of(situation: Situation, tape: Tape) -> Fork:
 
 async def restart(runner: TaskRunner, order: Order) -> list[Ending]:
     played = await asyncio.gather(*(runner.play(each, order.fork, keep_tape=False) for each in order.samples))
-    return [Ending(each.run.outcome, each.live_calls, each.run.error, each.run.feedback) for each in played]
+    controls = Controls(runner)
+    try:
+        live = [each.calls for each in played if each.calls]
+        await controls.after_restarts(order.fork.tape if order.fork else (), live)
+    except ControlFailed:
+        pass
+    except RunError as error:
+        return [Ending("error", each.live_calls, error.kind, error.detail) for each in played]
+    return [
+        Ending(
+            each.run.outcome, each.live_calls, each.run.error, each.run.feedback, each.calls, controls.checks
+        )
+        for each in played
+    ]
 
 
 async def rehearse(runner: TaskRunner, order: Order) -> list[Ending]:

@@ -35,6 +35,8 @@ class Soundness:
     """One sentence, if the task is not sound."""
     note: str = ""
     """A doubt about a sound task."""
+    too_lenient: bool = False
+    """Whether doing nothing passes. Any other fault is refuted by a run that passes."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,7 +89,9 @@ async def check_harbor_task(domain: Domain, task: Task) -> Soundness:
 
 def _harbor_soundness(folder: Path, empty: _Outcome, solved: _Outcome | None, network: bool) -> Soundness:
     if empty.passed:
-        return Soundness(False, "An empty run passes its tests.", "Make the tests check the work.")
+        return Soundness(
+            False, "An empty run passes its tests.", "Make the tests check the work.", too_lenient=True
+        )
     best = solved or empty
     download = None
     if not network:
@@ -138,7 +142,9 @@ async def _check_code(domain: Domain, task: Task) -> Soundness | None:
             False, cause, "Fix the tests or the solution, which may use only the standard library."
         )
     if (await _grade(domain, task, "")).passed:
-        return Soundness(False, "An empty reply passes its tests.", "Make the tests check the solution.")
+        return Soundness(
+            False, "An empty reply passes its tests.", "Make the tests check the solution.", too_lenient=True
+        )
     return Soundness(True)
 
 
@@ -158,7 +164,7 @@ async def _check_gold(
         cause = f"The {name} grader fails the gold answer {clip(gold)!r}: {_quoted(outcome)}."
         return Soundness(False, cause, remedy)
     if (await _grade(domain, task, "", database)).passed:
-        return Soundness(False, f"The {name} grader passes an empty reply.", remedy)
+        return Soundness(False, f"The {name} grader passes an empty reply.", remedy, too_lenient=True)
     return Soundness(True)
 
 

@@ -5,9 +5,10 @@ from dataclasses import replace
 from functools import partial
 
 from misstep.labelling.replay.confirm import Verdict, confirm, recovery_after
+from misstep.labelling.replay.lost import hidden_chance, require_sound_label
 from misstep.labelling.replay.priors import Prior, SearchRecord
 from misstep.labelling.replay.repairs import Repair, Repairs
-from misstep.labelling.replay.replayer import Inconclusive, Replayer
+from misstep.labelling.replay.replayer import Inconclusive, Replayer, controlled
 from misstep.labelling.replay.search import GiveUp, Search
 from misstep.labelling.replay.shape import measure_shape
 from misstep.records import Case, Moved, Run, Vote
@@ -27,10 +28,11 @@ async def propose(
         return replace(case, unresolved="not_tried", detail="The recipe names no repairs.")
     search = Search(replayer, siblings, prior)
     try:
+        await replayer.check_from(0)
         await search.start(votes)
         case = _with_repair(case, await search.candidate())
     except (GiveUp, Inconclusive) as end:
-        case = _given_up(case, end, search)
+        case = await _given_up(case, end, search, replayer)
     record = search.record.to_json() if replayer.sites else None
     return replace(case, steered_by=search.steered_by, search=record)
 
@@ -60,6 +62,7 @@ async def settle_natural(replayer: Replayer, siblings: Sequence[Run], proposed: 
             later = await search.survived_until(repair.step, verdict.tally)
             later = later or await recovery_after(replayer, repair.step, verdict.tally)
             if later is None:
+                require_sound_label(replayer.replays, repair.step)
                 search.require_agent(repair.step)
                 labelled = _with_verdict(_with_repair(case, repair), verdict)
                 return await _thoroughly(replayer, labelled, search, shares)
@@ -67,7 +70,7 @@ async def settle_natural(replayer: Replayer, siblings: Sequence[Run], proposed: 
     except (GiveUp, Inconclusive) as end:
         # A search whose repairs were all refuted has run out of them, though the run did have a chance.
         if not (refuted and end.why == "no_chance"):
-            return _given_up(case, end, search)
+            return await _given_up(case, end, search, replayer)
     return replace(case, unresolved="not_confirmed", detail=f"None of {shares.count} candidates held.")
 
 
@@ -128,6 +131,7 @@ async def settle_injected(replayer: Replayer, case: Case) -> Case:
         if (later := await recovery_after(replayer, case.step, tally)) is not None:
             detail = f"The run had recovered from the fault by step {later}, and failed for another reason."
             return replace(case, unresolved="recovered", detail=detail)
+        require_sound_label(replayer.replays, case.step)
         if replayer.runner.recipe.replay.effort == "thorough":
             found = await measure_shape(replayer, case.step, tally, natural=False)
             if found.other_drops and found.decisive == found.other_drops[0] > case.step:
@@ -135,7 +139,7 @@ async def settle_injected(replayer: Replayer, case: Case) -> Case:
                 return replace(case, unresolved="recovered", detail=detail)
             case = replace(case, shape=found.shape, other_drops=found.other_drops)
     except Inconclusive as end:
-        return replace(case, unresolved=end.why, detail=end.detail)
+        return replace(case, unresolved=end.why, detail=end.detail, error=end.error)
     return _with_verdict(case, verdict)
 
 
@@ -166,7 +170,24 @@ def _with_verdict(case: Case, verdict: Verdict) -> Case:
     return replace(case, trial=verdict.trial, tally=verdict.tally, p_value=verdict.p_value)
 
 
-def _given_up(case: Case, end: GiveUp | Inconclusive, search: Search) -> Case:
+async def _given_up(case: Case, end: GiveUp | Inconclusive, search: Search, replayer: Replayer) -> Case:
     if search.repairs.analyzer and (error := search.repairs.analyzer.error):
         return replace(case, unresolved="errors", detail=f"the analyzer: {error}", error=error.kind)
-    return replace(case, unresolved=end.why, detail=end.detail)
+    if isinstance(end, GiveUp):
+        end = await _truer_cause(replayer, end) or end
+    kind = end.error if isinstance(end, Inconclusive) else None
+    return replace(case, unresolved=end.why, detail=end.detail, error=kind)
+
+
+async def _truer_cause(replayer: Replayer, end: GiveUp) -> Inconclusive | None:
+    """Errors, or a fork that loses something, can be why a search found no step."""
+    won = [replay for replay in replayer.replays if replay.outcome == "success"]
+    if won:
+        first = min(won, key=lambda replay: replay.step)
+        action = first.action or replayer.run.tape[first.step].action
+        try:
+            with controlled():
+                await replayer.controls.fork_a_new_success(replayer.run, first.step, action)
+        except Inconclusive as failed:
+            return failed
+    return hidden_chance(replayer.replays, replayer.controls.rollouts, end.why)

@@ -4,11 +4,12 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from misstep.labelling.replay.replayer import Inconclusive, Replayer, errors, successes
+from misstep.labelling.replay.replayer import Inconclusive, Replayer, controlled, errors, successes
 from misstep.labelling.replay.statistics import FUTILITY, anytime_p, pooled, prob_effect_at_least
 from misstep.records import Action, Purpose, Replay, Tally
 
 FEWEST_RUNS = 4
+MOST_RESTARTS = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,8 +43,39 @@ async def confirm(
     The faulty arm probes the next step. The trial is left, with no verdict, once `overtaken` says that those
     probes point at a later culprit.
     """
-    spec = replayer.runner.recipe.replay
-    trial, size = replayer.trial("confirm", step, fixed.content), FEWEST_RUNS
+    for restart in range(MOST_RESTARTS + 1):
+        trial = replayer.trial("confirm", step, fixed.content, *range(restart))
+        verdict = await _trial(replayer, trial, step, fixed, share, overtaken)
+        if not (verdict and verdict.confirmed):
+            return verdict
+        # A trial is begun again only after one that passed, so this adds nothing to alpha.
+        if await controls_hold(replayer, trial, step, fixed, last_try=restart == MOST_RESTARTS):
+            break
+    return verdict
+
+
+async def controls_hold(replayer: Replayer, trial: str, step: int, fixed: Action, last_try: bool) -> bool:
+    """False if the arms were served differently. Raises Inconclusive where a new trial would not help."""
+    controls = replayer.controls
+    faulty_arm, fixed_arm = replayer.calls_of(trial, "faulty"), replayer.calls_of(trial, "fixed")
+    with controlled():
+        if cause := controls.unlike([*filter(None, faulty_arm)], [*filter(None, fixed_arm)]):
+            if last_try:
+                controls.fail_model(cause)
+            return False
+        await controls.after_trial(replayer.run, step, fixed, trial, [faulty_arm, fixed_arm])
+    return True
+
+
+async def _trial(
+    replayer: Replayer,
+    trial: str,
+    step: int,
+    fixed: Action,
+    share: float,
+    overtaken: Callable[[], bool] | None,
+) -> Verdict | None:
+    spec, size = replayer.runner.recipe.replay, FEWEST_RUNS
 
     def passes(tally: Tally) -> bool:
         return anytime_p(tally, share) <= spec.alpha and tally.effect >= spec.min_effect
@@ -55,7 +87,7 @@ async def confirm(
                 return None
     while True:
         tally = await both_arms(replayer, "confirm", trial, step, fixed, size)
-        if passes(tally):
+        if passes(tally) and at_worst(tally, size).effect >= spec.min_effect:
             return Verdict(trial, tally, anytime_p(tally, share), True)
         if overtaken and overtaken():
             return None
@@ -63,6 +95,11 @@ async def confirm(
         if more is None or prob_effect_at_least(tally, spec.min_effect) < FUTILITY:
             return Verdict(trial, tally, anytime_p(tally, share), False)
         size = min(size + max(more, size // 8), spec.max_runs)
+
+
+def at_worst(tally: Tally, size: int) -> Tally:
+    """As if every error had been a success of the faulty arm, or a failure of the fixed one."""
+    return Tally(tally.faulty_successes + size - tally.faulty_runs, size, tally.fixed_successes, size)
 
 
 def pairs_needed(tally: Tally, most: int, passes: Callable[[Tally], bool]) -> int | None:
@@ -77,7 +114,7 @@ def tally_of(faulty: list[Replay], fixed: list[Replay]) -> Tally:
     lost_faulty, lost_fixed, size = errors(faulty), errors(fixed), len(faulty)
     lost = lost_faulty + lost_fixed
     if abs(len(lost_faulty) - len(lost_fixed)) > size / 4 or len(lost) > size:
-        raise Inconclusive(lost)
+        raise Inconclusive.of(lost)
     return Tally(successes(faulty), size - len(lost_faulty), successes(fixed), size - len(lost_fixed))
 
 

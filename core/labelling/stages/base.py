@@ -4,9 +4,12 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Self
 
+import orjson
+
+from misstep.episodes.controls.job import Controls
 from misstep.episodes.runner import TaskRunner
 from misstep.recipe.recipe import Recipe
-from misstep.records import Attempt, Case, Replay, Run, Vote
+from misstep.records import Attempt, Case, Check, Replay, Run, Vote
 from misstep.records.compression import from_bytes, to_bytes
 from misstep.records.errors import ErrorKind
 from misstep.records.ids import digest
@@ -22,6 +25,7 @@ class StageOutput:
     cases: list[Case] = field(default_factory=list)
     replays: list[Replay] = field(default_factory=list)
     votes: list[Vote] = field(default_factory=list)
+    checks: list[Check] = field(default_factory=list)
 
     @classmethod
     def joined(cls, outputs: Iterable["StageOutput"]) -> Self:
@@ -90,6 +94,12 @@ def distinct(runs: Iterable[Run], outcome: str) -> list[Run]:
         if not run.error:
             first.setdefault(run.signature, run)
     return [run for run in first.values() if run.outcome == outcome]
+
+
+def controls_of(runner: TaskRunner, inputs: Inputs) -> Controls:
+    rollouts = inputs["rollouts"]
+    recorded = [check for check in rollouts.checks if check.result == "recorded"]
+    return Controls(runner, rollouts.runs, orjson.loads(recorded[0].served_by) if recorded else None)
 
 
 def identities(recipe: Recipe, models: Iterable[str | None]) -> dict[str, object]:

@@ -9,7 +9,7 @@ from misstep.labelling.replay.chance import model_steps
 from misstep.labelling.replay.hints import SHORT_RUN
 from misstep.labelling.replay.priors import Prior
 from misstep.labelling.replay.replayer import Replayer
-from misstep.labelling.stages.base import Inputs, Stage, StageOutput, distinct, identities
+from misstep.labelling.stages.base import Inputs, Stage, StageOutput, controls_of, distinct, identities
 from misstep.recipe.recipe import Recipe
 from misstep.records import Run
 
@@ -31,13 +31,16 @@ def hint_inputs(recipe: Recipe, inputs: Inputs) -> Inputs | None:
 
 async def work(runner: TaskRunner, inputs: Inputs, prior: Prior | None = None) -> StageOutput:
     """The prior and the votes only steer. Records stay valid when either changes, so no key names them."""
-    replayers = [Replayer(runner, run) for run in failures(runner.recipe, inputs)]
+    controls = controls_of(runner, inputs)
+    replayers = [Replayer(runner, run, controls=controls) for run in failures(runner.recipe, inputs)]
     votes = inputs.get("votes", StageOutput()).votes
     cases = await asyncio.gather(
         *(propose(each, siblings_of(each.run, inputs), votes, prior) for each in replayers)
     )
     return StageOutput(
-        cases=list(cases), replays=[replay for each in replayers for replay in each.new_replays]
+        cases=list(cases),
+        replays=[replay for each in replayers for replay in each.new_replays],
+        checks=controls.checks,
     )
 
 
@@ -59,4 +62,6 @@ def counts(output: StageOutput) -> dict[str, int]:
     }
 
 
-REPAIRS = Stage("repairs", 1, ("rollouts",), ("cases", "replays"), settings, work, failures, counts, lead=3.0)
+REPAIRS = Stage(
+    "repairs", 1, ("rollouts",), ("cases", "replays", "checks"), settings, work, failures, counts, lead=3.0
+)

@@ -8,7 +8,7 @@ from misstep.labelling.judges.asking import prompt_digest
 from misstep.labelling.judges.explainer import PROMPTS, explain
 from misstep.labelling.replay.cases import confirm_reviewed, settle_injected, settle_natural
 from misstep.labelling.replay.replayer import Replayer
-from misstep.labelling.stages.base import Inputs, Stage, StageOutput, identities
+from misstep.labelling.stages.base import Inputs, Stage, StageOutput, controls_of, identities
 from misstep.labelling.stages.repairs import siblings_of
 from misstep.recipe.recipe import Recipe
 from misstep.records import Case
@@ -22,9 +22,10 @@ def candidates(recipe: Recipe, inputs: Inputs) -> list[Case]:
 
 async def work(runner: TaskRunner, inputs: Inputs) -> StageOutput:
     runs = {run.id: run for run in inputs["rollouts"].runs + inputs["injections"].runs}
+    controls = controls_of(runner, inputs)
 
     async def settle(case: Case) -> StageOutput:
-        replayer = Replayer(runner, runs[case.run_id], inputs["repairs"].replays)
+        replayer = Replayer(runner, runs[case.run_id], inputs["repairs"].replays, controls)
         siblings = siblings_of(replayer.run, inputs)
         if case.unresolved is None and case.origin == "injected":
             case = await settle_injected(replayer, case)
@@ -36,7 +37,8 @@ async def work(runner: TaskRunner, inputs: Inputs) -> StageOutput:
             case = replace(case, moved=await confirm_reviewed(replayer, siblings, step))
         return StageOutput(cases=[case], replays=replayer.new_replays)
 
-    return StageOutput.joined(await asyncio.gather(*map(settle, candidates(runner.recipe, inputs))))
+    output = StageOutput.joined(await asyncio.gather(*map(settle, candidates(runner.recipe, inputs))))
+    return replace(output, checks=controls.checks)
 
 
 def settings(recipe: Recipe, domain: str) -> object:
@@ -69,7 +71,7 @@ REPLAYS = Stage(
     "replays",
     1,
     ("rollouts", "injections", "repairs"),
-    ("cases", "replays"),
+    ("cases", "replays", "checks"),
     settings,
     work,
     candidates,

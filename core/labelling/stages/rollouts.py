@@ -3,16 +3,33 @@
 import asyncio
 from collections import Counter
 
+import orjson
+
+from misstep.episodes.controls.job import ControlFailed, Controls
+from misstep.episodes.controls.model import served_by
 from misstep.episodes.runner import TaskRunner
 from misstep.labelling.stages.base import Inputs, Stage, StageOutput
 from misstep.recipe.recipe import Recipe
+from misstep.records import Check, Run
+from misstep.records.errors import RunError
 from misstep.records.ids import digest
 
 
 async def work(runner: TaskRunner, inputs: Inputs) -> StageOutput:
     domain, task = runner.domain, runner.task
     samples = [digest(runner.recipe.seed, domain.name, task.id, n) for n in range(domain.spec.rollouts)]
-    return StageOutput(runs=[played.run for played in await asyncio.gather(*map(runner.play, samples))])
+    controls = Controls(runner)
+    try:
+        await controls.require_sound_task()
+    except ControlFailed:
+        return StageOutput(checks=controls.checks)
+    except RunError as error:
+        detail = f"the task could not be checked: {error.detail}"
+        return StageOutput(runs=[Run(name, task.id, "error", "", (), detail, error.kind) for name in samples])
+    played = await asyncio.gather(*map(runner.play, samples))
+    made_by = orjson.dumps(served_by(each.calls for each in played if each.calls)).decode()
+    checks = [*controls.checks, Check(task.id, "model", "recorded", served_by=made_by)]
+    return StageOutput(runs=[each.run for each in played], checks=checks)
 
 
 def settings(recipe: Recipe, domain: str) -> object:
@@ -25,12 +42,11 @@ def counts(output: StageOutput) -> dict[str, int]:
         "rollouts": len(output.runs),
         "succeeded": outcomes["success"],
         "failed": outcomes["failure"],
-        "greedy": sum(
-            any(e.request and e.request.options.temperature == 0 for e in r.tape) for r in output.runs
-        ),
         "cached_verdicts": sum(run.cached_verdict for run in output.runs),
         "steps": sum(len(run.tape) for run in output.runs),
     }
 
 
-ROLLOUTS = Stage("rollouts", 1, (), ("runs",), settings, work, lambda recipe, inputs: True, counts, lead=3.25)
+ROLLOUTS = Stage(
+    "rollouts", 1, (), ("runs", "checks"), settings, work, lambda recipe, inputs: True, counts, lead=3.25
+)

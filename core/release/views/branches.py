@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, permutations
 
+from misstep.labelling.replay.replayer import WHY
 from misstep.labelling.replay.statistics import fisher_p
 from misstep.models.text_tools import without_native_tools
 from misstep.recipe.labelling import ReplaySpec
@@ -13,8 +14,8 @@ from misstep.release.views.labels import Row, reply, source
 
 # An action that was tried less often cannot be told from another.
 FEWEST_RUNS = 3
-# So many of such a run's replays were lost that the rest may be no fair sample.
-_UNRELIABLE = ("diverged", "errors")
+# Such a run's replays may be no fair sample: many were lost, or a control failed.
+_UNRELIABLE = ("diverged", "errors", *WHY.values())
 
 
 def branch_rows(
