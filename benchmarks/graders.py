@@ -14,10 +14,10 @@ from collections.abc import Callable, Sequence
 from decimal import Decimal
 from pathlib import Path
 
-from misstep.domains.graders import Grader, Submission, make_grader
-from misstep.domains.tasks.source import load_tasks
+from misstep.graders import Grader, Submission, make_grader
 from misstep.recipe.tasks import GraderSpec, TaskSource
 from misstep.records import Task
+from misstep.tasks.source import load_tasks
 
 FILES = {
     "svamp": "SVAMP.json",

@@ -19,9 +19,7 @@ from itertools import count, pairwise
 
 from planted_worlds import COIN, DROP, SimulatedModel, World, chances_of, culprit, states_of
 
-from misstep.episodes.domain import Domain
-from misstep.episodes.runner import TaskRunner
-from misstep.labelling.replay.priors import WAVES, Prior, SearchRecord, learn
+from misstep.labelling.job import RecipeDomain, RecipeRunner
 from misstep.labelling.stages import STAGES, repairs
 from misstep.labelling.stages.base import StageOutput
 from misstep.models.caller import Caller, Model, Models
@@ -29,6 +27,7 @@ from misstep.models.slots import Slots
 from misstep.models.usage import Usage
 from misstep.recipe.recipe import Recipe
 from misstep.records import Case, Task
+from misstep.search.priors import WAVES, Prior, SearchRecord, learn
 
 SCAN_RUNS = 16
 # A drop is real from this size on. A run is staged if it has two of `DROP` or more.
@@ -88,7 +87,7 @@ async def label_task(
     )
     model = SimulatedModel(world, part.accuracy or 0)
     models = Models({"m": Model(recipe.models["m"], model, Slots(64))})
-    runner = TaskRunner(Domain("d", recipe), Task(name, name, "1"), Caller(models))
+    runner = RecipeRunner(RecipeDomain("d", recipe), Task(name, name, "1"), Caller(models))
     done = {"injections": StageOutput(), "rollouts": await STAGES["rollouts"].work(runner, {})}
     if heard := repairs.hint_inputs(recipe, done):
         done["votes"] = await STAGES["votes"].work(runner, heard)

@@ -12,13 +12,13 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, contextmanag
 from pathlib import Path
 from types import SimpleNamespace
 
-from misstep.domains.environments.opened import OpenEnvironment, opened
-from misstep.domains.tasks.source import load_tasks
-from misstep.domains.workspace.environment import Workspaces
+from misstep.environments.opened import OpenEnvironment, opened
+from misstep.environments.workspace.environment import Workspaces
 from misstep.episodes.snapshots import Snapshots
 from misstep.models.journalling import Outbox
 from misstep.recipe.domains import DomainSpec
 from misstep.records import TaskView
+from misstep.tasks.source import load_tasks
 
 FILE_BYTES = 4000
 

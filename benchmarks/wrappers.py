@@ -12,14 +12,14 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from misstep.domains.graders import Grader, Submission, make_grader
-from misstep.domains.graders.choice import options_of
-from misstep.domains.graders.defaults import default_grader
-from misstep.domains.graders.gold_check import WRAPPERS, written
-from misstep.domains.tasks.source import load_tasks
+from misstep.graders import Grader, Submission, make_grader
+from misstep.graders.choice import options_of
+from misstep.graders.defaults import default_grader
+from misstep.graders.gold_check import WRAPPERS, written
 from misstep.recipe.tasks import GraderSpec, TaskSource
 from misstep.records import Task
 from misstep.records.errors import RunError
+from misstep.tasks.source import load_tasks
 
 
 def neighbour(name: str, task: Task, gold: str) -> str | None:

@@ -7,10 +7,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from misstep.domains.environments.sqlite import Database
-    from misstep.domains.graders.base import Grade
-    from misstep.domains.workspace.workspace import Workspace
-    from misstep.episodes.gateway.taped import tool
+    from misstep.agents.gateway.taped import tool
+    from misstep.environments.sqlite import Database
+    from misstep.environments.workspace.workspace import Workspace
+    from misstep.graders.base import Grade
     from misstep.labelling.inject.fault import Edit, Instruct, Rewrite, Site, fault
     from misstep.labelling.tracer import step_probabilities
     from misstep.pipelines.api import build
@@ -43,10 +43,10 @@ __all__ = [
 ]
 
 _HOMES = {
-    "domains.environments.sqlite": ("Database",),
-    "domains.graders.base": ("Grade",),
-    "domains.workspace.workspace": ("Workspace",),
-    "episodes.gateway.taped": ("tool",),
+    "environments.sqlite": ("Database",),
+    "graders.base": ("Grade",),
+    "environments.workspace.workspace": ("Workspace",),
+    "agents.gateway.taped": ("tool",),
     "labelling.inject.fault": ("Edit", "Instruct", "Rewrite", "Site", "fault"),
     "labelling.tracer": ("step_probabilities",),
     "pipelines.api": ("build",),

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from misstep.domains.workspace.shell import Result
+from misstep.environments.workspace.shell import Result
 from misstep.injectors.commands import arguments_of
 from misstep.labelling.inject.fault import Edit, Site, fault
 from misstep.records import Step

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from misstep.domains.workspace.exposure import check_recipe
+from misstep.environments.workspace.exposure import check_recipe
 from misstep.injectors import CATALOGUE
 from misstep.labelling.project import Project
 from misstep.records.errors import InputError

@@ -16,3 +16,11 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the public data in ../shared/data is not here")
     return folder
+
+
+@pytest.fixture(scope="session")
+def weak(tmp_path_factory):
+    """A release of 30 tasks from the team with two planted weaknesses."""
+    from support.weaknesses import weak_release
+
+    return weak_release(tmp_path_factory.mktemp("weak"), 30)

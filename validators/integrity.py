@@ -1,12 +1,12 @@
 """What must hold across the rows and configs of a release."""
 
-from misstep.labelling.replay.statistics import fisher_p
 from misstep.records import Tally
 from misstep.records.rows import RUN_CONFIGS, split_of
 from misstep.release.manifest import Manifest
 from misstep.release.release import Database, rows_of
 from misstep.release.schemas import CONFIGS
 from misstep.release.tallies import OUTCOMES, grouped, summed
+from misstep.search.statistics import fisher_p
 
 _RUNS = " UNION ALL ".join(
     f"SELECT id, domain, task_id, question, steps, split FROM {config}" for config in RUN_CONFIGS

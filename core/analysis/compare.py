@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from misstep.analysis.patterns.failures import Failure, failures_of
 from misstep.analysis.patterns.grouping import grouped
 from misstep.analysis.patterns.tasks import TaskOutcome, outcomes_of
-from misstep.labelling.replay.statistics import fisher_p, paired_margin
 from misstep.records import Tally
 from misstep.records.errors import InputError
 from misstep.release.release import Database, Release
+from misstep.search.statistics import fisher_p, paired_margin
 
 _LABELS = """
     SELECT id, domain, task_id, decisive_step, decisive_agent, evidence, failure_mode, NULL FROM failures

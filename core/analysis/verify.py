@@ -4,19 +4,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from misstep.episodes.controls.job import Controls
-from misstep.episodes.runner import TaskRunner
 from misstep.execution.worker import Job
-from misstep.labelling.replay.cases import SHARES
-from misstep.labelling.replay.confirm import MOST_RESTARTS, at_worst, both_arms, controls_hold
-from misstep.labelling.replay.replayer import Inconclusive, Replayer, controlled
-from misstep.labelling.replay.statistics import anytime_p, pooled
+from misstep.labelling.job import RecipeRunner
 from misstep.models.journalling import Scope
 from misstep.records import Action, Check, Run, Tally, Task
 from misstep.records.tape import action_of
 from misstep.release.release import Release, rows_of
+from misstep.search.cases import SHARES
+from misstep.search.confirm import MOST_RESTARTS, at_worst, both_arms, controls_hold
+from misstep.search.replayer import Inconclusive, Replayer, controlled
+from misstep.search.statistics import anytime_p, pooled
 from misstep.storage.format_1 import tape_of
 from misstep.storage.tables import read_rows
+from misstep.system.controls.job import Controls
 
 _CLAIMS = """
     WITH chosen AS (
@@ -82,7 +82,7 @@ def jobs_for(release: Release, labels: Mapping[str, Label], runs: int, seed: int
         yield Job(verify_claim, "verify", label.domain, label.task, claim, Scope(label.id), order)
 
 
-async def verify_claim(runner: TaskRunner, claim: Claim) -> Finding:
+async def verify_claim(runner: RecipeRunner, claim: Claim) -> Finding:
     controls = Controls(runner)
     replayer = Replayer(runner, claim.run, controls=controls)
     try:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
-from misstep.domains.workspace.files import block_name
+from misstep.environments.workspace.files import block_name
 from misstep.models.journalling import Outbox
 from misstep.records.compression import compress, decompress
 

@@ -7,8 +7,7 @@ from itertools import count
 
 import orjson
 
-from misstep.domains.environments.opened import OpenEnvironment
-from misstep.domains.tools.base import Tool, ToolContext
+from misstep.environments.opened import OpenEnvironment
 from misstep.episodes.calls import LiveCalls, sampler_of
 from misstep.episodes.history import with_own_fields, with_unused_ids
 from misstep.episodes.matching import Matcher, renamed
@@ -22,6 +21,7 @@ from misstep.records import Action, Encoding, Entry, Kind, Request, Role, Task
 from misstep.records.errors import LimitReached, RunError
 from misstep.records.ids import digest
 from misstep.records.tape import MessagePool, Tape
+from misstep.tools.base import Tool, ToolContext
 
 _LIVE = Served(None)
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import orjson
 
-from misstep.domains.environments.opened import OpenEnvironment
-from misstep.domains.workspace.workspace import Workspace
+from misstep.environments.opened import OpenEnvironment
+from misstep.environments.workspace.workspace import Workspace
 from misstep.episodes.blocks import JournalBlocks
 from misstep.episodes.prefix import Fork
 from misstep.models.journalling import Outbox

@@ -13,7 +13,6 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-from misstep.domains.scratch import remove_abandoned
 from misstep.execution.cluster import connected, user_modules
 from misstep.execution.engines import Engines
 from misstep.execution.progress import Progress
@@ -23,6 +22,7 @@ from misstep.execution.worker_handle import JobKilled, ReadBlobs, WorkerHandle
 from misstep.models.caller import Budget
 from misstep.models.slots import Slots
 from misstep.recipe.recipe import Recipe
+from misstep.sandbox.scratch import remove_abandoned
 from misstep.storage.journal import Journal, Watch
 
 T = TypeVar("T")

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable
 
 from misstep.labelling.project import Project
-from misstep.labelling.replay.priors import WAVES, Prior, SearchRecord, learn, teachers_of
 from misstep.labelling.stages.repairs import REPAIRS
+from misstep.search.priors import WAVES, Prior, SearchRecord, learn, teachers_of
 from misstep.storage.journal import Journal
 
 

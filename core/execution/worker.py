@@ -9,13 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from misstep.domains.stopping import any_stuck
-from misstep.episodes.domain import Domain
-from misstep.episodes.runner import TaskRunner
 from misstep.execution.gc_settings import collect_less_often
 from misstep.execution.hosts import Replicas
 from misstep.execution.sharing import Allowance, Load
 from misstep.labelling.inject.fault import load_fault
+from misstep.labelling.job import RecipeDomain, RecipeRunner
 from misstep.models.abilities import Abilities
 from misstep.models.adapting import Adapted
 from misstep.models.caller import Budget, Caller, Model, Models
@@ -28,6 +26,7 @@ from misstep.recipe.recipe import Recipe
 from misstep.recipe.user_code import search_in, work_in
 from misstep.records import Task
 from misstep.records.errors import MisstepError
+from misstep.user_code.stopping import any_stuck
 
 # A report waits this long for a result, and then this long for more. Finished calls travel with it.
 REPORT_EVERY = 0.25
@@ -41,7 +40,7 @@ REPORTS_PER_STREAM = 1000
 
 @dataclass(frozen=True, slots=True)
 class Job:
-    work: Callable[[TaskRunner, Any], Awaitable[Any]]
+    work: Callable[[RecipeRunner, Any], Awaitable[Any]]
     stage: str
     domain: str
     task: Task
@@ -108,7 +107,7 @@ class Worker:
         try:
             for reference in (each for domain in recipe.domains for each in recipe.faults_of(domain)):
                 load_fault(reference)
-            self._domains = {name: Domain(name, recipe, setup.folder) for name in recipe.domains}
+            self._domains = {name: RecipeDomain(name, recipe, setup.folder) for name in recipe.domains}
         except MisstepError as error:
             return error
         self._outbox.trusted = setup.trusted
@@ -124,7 +123,7 @@ class Worker:
         caller = Caller(self._models, job.stage, job.scope, journalled, job.priority)
         self._running.add(running := asyncio.current_task())  # type: ignore[arg-type]
         try:
-            result = await job.work(TaskRunner(self._domains[job.domain], job.task, caller), job.inputs)
+            result = await job.work(RecipeRunner(self._domains[job.domain], job.task, caller), job.inputs)
         except MisstepError as error:
             result = error
         except Exception:

@@ -6,12 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from misstep.domains.tasks.source import TaskSet
-from misstep.domains.traces import Rejected
-from misstep.domains.traces.imported import share_splits
-from misstep.domains.workspace.files import Reader
-from misstep.episodes.domain import Domain
+from misstep.environments.workspace.files import Reader
 from misstep.labelling.inject.fault import Fault, load_fault
+from misstep.labelling.job import RecipeDomain
 from misstep.labelling.sources import Source, read_source
 from misstep.labelling.stages import LABELS_VERSION, STAGES
 from misstep.labelling.stages.base import Inputs, identities
@@ -26,6 +23,9 @@ from misstep.recipe.user_code import is_reference, search_in
 from misstep.records import Task
 from misstep.records.errors import InputError, suggest
 from misstep.records.ids import digest
+from misstep.tasks.source import TaskSet
+from misstep.traces import Rejected
+from misstep.traces.imported import share_splits
 
 
 @dataclass(frozen=True, order=True, slots=True)
@@ -113,7 +113,7 @@ class Project:
                 if spec.tasks:
                     notes += [
                         f"domains.{name}: {note}"
-                        for note in Domain(name, recipe, folder).check(tasks[name].sample)
+                        for note in RecipeDomain(name, recipe, folder).check(tasks[name].sample)
                     ]
             code[name] = code_of(spec, folder, path, name)
         bundled = {fault.reference for fault in catalogue.values()}

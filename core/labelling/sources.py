@@ -3,15 +3,15 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from misstep.domains.graders.defaults import default_grader, doubt_about_exact, earlier_default
-from misstep.domains.tasks.source import TaskSet, defaults_for, load_tasks
-from misstep.domains.traces.imported import Imported
+from misstep.graders.defaults import default_grader, doubt_about_exact, earlier_default
 from misstep.recipe.domains import DomainSpec
 from misstep.recipe.environments import EnvironmentSpec
 from misstep.recipe.recipe import Recipe
 from misstep.recipe.tasks import GraderSpec
 from misstep.recipe.teams import TeamSpec, expand_team
 from misstep.records.errors import InputError
+from misstep.tasks.source import TaskSet, defaults_for, load_tasks
+from misstep.traces.imported import Imported
 
 WORKSPACE_STEPS = 400
 

@@ -77,8 +77,6 @@ class DomainSpec(Section):
 
     @model_validator(mode="after")
     def _one_kind_of_agents(self) -> Self:
-        if not (self.tasks or self.traces):
-            raise KeyProblem("this key is required (or `traces`, to import runs)", "tasks")
         for key in ("tasks", "grader", *_AGENT_KEYS, "environment", "roles") if self.traces else ():
             if getattr(self, key):
                 raise KeyProblem("does not go with `traces`, whose runs are already made", key)

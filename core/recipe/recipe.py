@@ -38,6 +38,15 @@ class Recipe(Section):
     _decisions: dict[str, Decision] = PrivateAttr({})
 
     @model_validator(mode="after")
+    def _domains_have_tasks(self) -> Self:
+        for name, domain in self.domains.items():
+            if not (domain.tasks or domain.traces):
+                raise KeyProblem(
+                    "this key is required (or `traces`, to import runs)", "domains", name, "tasks"
+                )
+        return self
+
+    @model_validator(mode="after")
     def _models_exist(self) -> Self:
         for name, path in self._model_mentions():
             if name is not None and name not in self.models:

@@ -75,7 +75,7 @@ class TeamSpec(Section):
 
 def bundled_teams() -> dict[str, Path]:
     """Each team's file, which lies with the tasks and tools that it was written for."""
-    found = (Path(__file__).parents[1] / "domains").glob("*/*.team.yaml")
+    found = (Path(__file__).parents[1] / "worlds").glob("*/*.team.yaml")
     return dict(sorted((file.name.removesuffix(".team.yaml"), file) for file in found))
 
 

@@ -10,6 +10,9 @@ from typing import Any
 
 from misstep.records.errors import InputError, suggest
 
+Load = Callable[[str], Callable[..., Any]]
+"""Finds the function that a `module:function` names."""
+
 
 def is_reference(name: str) -> bool:
     return ":" in name
@@ -48,9 +51,11 @@ def load_reference(reference: str) -> Callable[..., Any]:
     return function
 
 
-def load_function(reference: str, *parameters: str, env: bool | None = None) -> Callable[..., Any]:
+def load_function(
+    reference: str, *parameters: str, env: bool | None = None, load: Load = load_reference
+) -> Callable[..., Any]:
     """A function that takes these parameters. `env` says whether there is an environment that it may name."""
-    function = load_reference(reference)
+    function = load(reference)
     try:
         signature = inspect.signature(function)
     except ValueError:

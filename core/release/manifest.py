@@ -5,15 +5,15 @@ from typing import Any, Self
 
 from pydantic import BaseModel, model_validator
 
-from misstep.domains.reading.files import public_name
-from misstep.labelling.replay.statistics import interval
 from misstep.models.client import is_loopback
 from misstep.models.usage import USAGE_FIELDS, Spending, Usage
+from misstep.reading.files import public_name
 from misstep.recipe.recipe import Recipe
 from misstep.recipe.review import Decision
 from misstep.records.taxonomy import TAXONOMY_VERSION
 from misstep.release.controls import ControlReport
 from misstep.release.schemas import RELEASE_VERSION
+from misstep.search.statistics import interval
 from misstep.storage.format_1 import cached_verdicts
 
 # Stands for an address that is not this machine's. The .invalid domain never resolves.

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from misstep.domains.workspace.files import Node
-from misstep.domains.workspace.images import tree_of
+from misstep.environments.workspace.files import Node
+from misstep.environments.workspace.images import tree_of
 from misstep.episodes.blocks import opened_blocks
 from misstep.episodes.snapshots import plain_value
 from misstep.records.scrub import Scrubber

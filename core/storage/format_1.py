@@ -13,7 +13,6 @@ from typing import Any
 
 import orjson
 
-from misstep.domains.traces.imported import trace_reference
 from misstep.labelling.project import Partition
 from misstep.labelling.stages import STAGES
 from misstep.labelling.stages.base import StageOutput
@@ -31,6 +30,7 @@ from misstep.storage.journal import Journal
 from misstep.storage.partitions import NEEDS, Receipt, Store
 from misstep.storage.state import State
 from misstep.storage.tables import read_rows
+from misstep.traces.imported import trace_reference
 
 # The digests of the bundled faults' source, and of the analyzer's and the judges' prompts, in format 1.
 _FAULTS = {

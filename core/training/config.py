@@ -11,7 +11,7 @@ from ruamel.yaml.error import YAMLError
 from misstep.labelling.tracer.saved import MIN_WINDOW
 from misstep.recipe.base import Count, KeyProblem, Number, Positive, Section
 from misstep.records.errors import InputError, suggest
-from misstep.training.rewards import TracerReward
+from misstep.rewards import TracerReward
 
 BUNDLED = {name: Path(__file__).parent / "configs" / f"{name}.yaml" for name in ("ranker", "cpu", "gpu")}
 AboveZero = Annotated[Number, Field(gt=0)]

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from misstep.episodes.runner import TaskRunner
 from misstep.execution.adhoc_jobs import idle_domain
 from misstep.execution.worker import Job
+from misstep.labelling.job import RecipeRunner
 from misstep.labelling.judges.panel import consensus, opinion_of, panel_votes
 from misstep.models.journalling import Scope
 from misstep.recipe.labelling import InjectSpec, JudgesSpec, ReplaySpec
@@ -52,13 +52,13 @@ def jobs_for(recipe: Recipe, wanted: Sequence[DiagnosisJob]) -> list[Job]:
     return jobs
 
 
-async def run_diagnosis(runner: TaskRunner, job: DiagnosisJob) -> tuple[Diagnosis, Retried | None]:
+async def run_diagnosis(runner: RecipeRunner, job: DiagnosisJob) -> tuple[Diagnosis, Retried | None]:
     failed = job.failed
     diagnosis = job.diagnosis or await _ask_panel(runner, failed)
     return diagnosis, await retry(runner, failed, diagnosis, job.runs) if failed.task else None
 
 
-async def _ask_panel(runner: TaskRunner, failed: FailedRun) -> Diagnosis:
+async def _ask_panel(runner: RecipeRunner, failed: FailedRun) -> Diagnosis:
     tape = tuple(Entry(step.agent, step.kind, Action(step.content), None) for step in failed.steps)
     run = Run(failed.id, runner.task.id, "failure", failed.final_answer, tape)
     votes = await panel_votes(runner.recipe, runner.caller, failed.question, run)

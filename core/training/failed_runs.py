@@ -81,7 +81,7 @@ def from_release(release: Release, split: str, retry: bool = False) -> list[Fail
 
 
 def from_traces(paths: Sequence[Path], say: Callable[[str], None]) -> list[FailedRun]:
-    from misstep.domains.traces import Rejected, read_traces
+    from misstep.traces import Rejected, read_traces
 
     failed_runs, successes = [], 0
     for trace in read_traces(paths):

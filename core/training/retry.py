@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 
 from pydantic import BaseModel
 
-from misstep.episodes.runner import TaskRunner
-from misstep.labelling.replay.statistics import paired_margin
+from misstep.labelling.job import RecipeRunner
+from misstep.search.statistics import paired_margin
 from misstep.training.failed_runs import Diagnosis, FailedRun
 
 _QUOTED = 300
@@ -42,11 +42,11 @@ class Gain(BaseModel):
     errors: int
 
 
-async def retry(runner: TaskRunner, failed: FailedRun, diagnosis: Diagnosis, runs: int) -> Retried:
+async def retry(runner: RecipeRunner, failed: FailedRun, diagnosis: Diagnosis, runs: int) -> Retried:
     feedback, withheld = feedback_for(runner, failed, diagnosis)
     task = replace(runner.task, question=f"{runner.task.question}\n\n{feedback}")
     # The agents read the feedback. The grader does not.
-    advised = TaskRunner(runner.domain, task, runner.caller, graded_as=runner.task)
+    advised = RecipeRunner(runner.domain, task, runner.caller, graded_as=runner.task)
 
     async def pair(index: int) -> tuple[str, str]:
         sample = f"retry/{runner.recipe.seed}/{failed.id}/{index}"
@@ -59,7 +59,7 @@ async def retry(runner: TaskRunner, failed: FailedRun, diagnosis: Diagnosis, run
     return Retried(feedback, withheld, runs, plain, helped, sum("error" in both for both in pairs))
 
 
-def feedback_for(runner: TaskRunner, failed: FailedRun, diagnosis: Diagnosis) -> tuple[str | None, bool]:
+def feedback_for(runner: RecipeRunner, failed: FailedRun, diagnosis: Diagnosis) -> tuple[str | None, bool]:
     """One line that starts with `#`, so that a task which is a program stays one."""
     if diagnosis.step is None:
         return None, False

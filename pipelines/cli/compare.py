@@ -26,8 +26,8 @@ def compare(
 ) -> None:
     """Compare two releases: success rates on shared tasks, patterns, labels and cost."""
     from misstep.analysis import compare as comparing
-    from misstep.analysis.report.page import write_page
     from misstep.release.release import Release
+    from misstep.report.page import write_page
 
     releases = Release.open(old), Release.open(new)
     check_page(out, DEFAULT_PAGE, *(each.path for each in releases))

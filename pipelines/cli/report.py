@@ -15,8 +15,8 @@ def report(
     out: Annotated[Path, typer.Option(metavar="FILE", help="The page to write.")] = DEFAULT_PAGE,
 ) -> None:
     """Write one self-contained HTML page about a release, with its failures to browse."""
-    from misstep.analysis.report import write_report
     from misstep.release.release import Release
+    from misstep.report import write_report
 
     opened = Release.open(release)
     check_page(out, DEFAULT_PAGE, opened.path)

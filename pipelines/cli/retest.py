@@ -60,11 +60,11 @@ def retest(
     as_json: JsonOption = False,
 ) -> None:
     """Restart confirmed failures under the old recipe and a new one, and say which does better."""
-    from misstep.analysis.report.page import write_page
     from misstep.analysis.retest.prepare import prepare
     from misstep.pipelines.cli.display import Display
     from misstep.pipelines.projects import load_agents
     from misstep.release.release import Release
+    from misstep.report.page import write_page
 
     opened = Release.open(release)
     check_page(out / PAGE, PAGE, opened.path)

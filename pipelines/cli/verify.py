@@ -38,8 +38,8 @@ def verify(
 ) -> None:
     """Run both arms of a release's labels again with new seeds, and count those that hold."""
     from misstep.analysis.verify import jobs_for, labels_of
-    from misstep.episodes.domain import Domain
     from misstep.execution.adhoc_jobs import run_jobs
+    from misstep.labelling.job import RecipeDomain
     from misstep.pipelines.cli.display import Display
     from misstep.release.controls import ControlReport
     from misstep.release.manifest import Share
@@ -54,7 +54,10 @@ def verify(
     rerun = rerun_recipe(opened, recipe, url, api_key_env)
     folder = recipe.resolve().parent if recipe else Path.cwd()
     for name in {label.domain for label in labels.values()}:
-        domain, tasks = Domain(name, rerun, folder), [*{x.task for x in labels.values() if x.domain == name}]
+        domain, tasks = (
+            RecipeDomain(name, rerun, folder),
+            [*{x.task for x in labels.values() if x.domain == name}],
+        )
         domain.check(tasks)
         if domain.workspaces:
             domain.workspaces.check_unchanged(tasks)

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, closing, contextmanager
 import pytest
 
 import misstep
-from misstep.domains.environments import opened
+from misstep.environments import opened
 from misstep.records.errors import InputError
 from support.ledger import (
     KINDS,

@@ -14,10 +14,10 @@ import misstep
 from misstep.episodes import snapshots
 from misstep.labelling.inject.fault import fault
 from misstep.labelling.inject.injection import inject
-from misstep.labelling.replay.cases import settle_injected
-from misstep.labelling.replay.replayer import Replayer
 from misstep.records import Action
 from misstep.records.tape import pack_tape, unpack_tape
+from misstep.search.cases import settle_injected
+from misstep.search.replayer import Replayer
 from support.ledger import KINDS, Books, Ledger, SavedLedger, play, results_in, team_with, with_code
 from support.systems import ask
 

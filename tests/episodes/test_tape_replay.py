@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from misstep.domains.shop.tasks import generate
 from misstep.episodes.prefix import Fork
 from misstep.episodes.substitutes import action_from
 from misstep.records import Action
 from misstep.records.errors import RunError
+from misstep.worlds.shop.tasks import generate
 from support import sums
 from support.runner import make_runner, requests_of
 

@@ -10,16 +10,15 @@ from dataclasses import replace
 import pytest
 
 import misstep
-from misstep.domains.tasks.source import load_tasks
-from misstep.domains.workspace.layers import Layer
-from misstep.episodes.domain import Domain
+from misstep.environments.workspace.layers import Layer
 from misstep.episodes.prefix import Fork
-from misstep.episodes.runner import TaskRunner
 from misstep.graders import Grade
+from misstep.labelling.job import RecipeDomain, RecipeRunner
 from misstep.models.text_tools import parse_call
 from misstep.recipe.tasks import TaskSource
 from misstep.records import Action, Task, ToolSchema
 from misstep.records.errors import RunError
+from misstep.tasks.source import load_tasks
 from support.runner import make_runner, reference_to
 from support.systems import ask, replay, rollout, tool_loop
 from support.workspaces import needs_bubblewrap, write_task
@@ -290,7 +289,7 @@ def test_without_its_snapshot_a_replay_is_an_error_and_runs_nothing(tmp_path, ra
 def test_a_retry_with_advice_is_graded_by_the_tasks_tests(tmp_path):
     runner = runner_in(tmp_path)
     task = replace(runner.task, question="Do it.\n\n# Take care.")
-    advised = TaskRunner(Domain("d", runner.recipe), task, runner.caller, graded_as=runner.task)
+    advised = RecipeRunner(RecipeDomain("d", runner.recipe), task, runner.caller, graded_as=runner.task)
     assert asyncio.run(advised.play("retry", keep_tape=False)).run.outcome == "success"
 
 

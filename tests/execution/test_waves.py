@@ -3,7 +3,7 @@ import random
 import pyarrow.parquet as pq
 import pytest
 
-from misstep.labelling.replay.priors import WAVES, Prior, SearchRecord
+from misstep.search.priors import WAVES, Prior, SearchRecord
 from support import sums
 from support.cli import contents, misstep, write_recipe
 from support.server import ScriptedServer

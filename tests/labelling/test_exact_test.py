@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binom, fisher_exact
 
-from misstep.labelling.replay.cases import SHARES
-from misstep.labelling.replay.statistics import anytime_p, e_value, fisher_p, pooled
 from misstep.records import Tally
+from misstep.search.cases import SHARES
+from misstep.search.statistics import anytime_p, e_value, fisher_p, pooled
 
 
 @given(st.integers(1, 24), st.data())

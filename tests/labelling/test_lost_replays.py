@@ -4,11 +4,11 @@ import random
 
 import pytest
 
-from misstep.labelling.replay.confirm import at_worst
-from misstep.labelling.replay.lost import require_sound_label
-from misstep.labelling.replay.replayer import Inconclusive
 from misstep.records import Replay, Tally, Task
 from misstep.records.errors import RunError
+from misstep.search.confirm import at_worst
+from misstep.search.lost import require_sound_label
+from misstep.search.replayer import Inconclusive
 from support.controlled import QUIET, label_here
 from support.runner import chain_of, make_runner, reference_to, speaker
 

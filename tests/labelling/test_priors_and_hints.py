@@ -4,9 +4,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from misstep.labelling.replay import hints
-from misstep.labelling.replay.priors import Prior, SearchRecord, learn, teachers_of
 from misstep.records import Vote
+from misstep.search import hints
+from misstep.search.priors import Prior, SearchRecord, learn, teachers_of
 from support.chains import settle, staged, world
 
 SIZE = 20

@@ -4,12 +4,12 @@ import asyncio
 
 import pytest
 
-from misstep.labelling.replay.cases import settle_injected
-from misstep.labelling.replay.confirm import FEWEST_RUNS, both_arms
-from misstep.labelling.replay.replayer import Replayer
-from misstep.labelling.replay.search import Search
 from misstep.records import Action, Case
 from misstep.records.errors import RunError
+from misstep.search.cases import settle_injected
+from misstep.search.confirm import FEWEST_RUNS, both_arms
+from misstep.search.replayer import Replayer
+from misstep.search.search import Search
 from support import sums
 from support.chains import settle, staged, world
 from support.runner import make_runner, requests_of

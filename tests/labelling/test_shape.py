@@ -4,9 +4,9 @@ import random
 import numpy as np
 
 from misstep.episodes.prefix import Fork
-from misstep.labelling.replay.chance import chance_columns
-from misstep.labelling.replay.chance_model import ChanceModel
 from misstep.records import Action
+from misstep.search.chance import chance_columns
+from misstep.search.chance_model import ChanceModel
 from support.chains import TASK, settle, staged, world
 from support.runner import chain_of, make_runner, speaker
 

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from misstep.domains.traces import read_traces
 from misstep.injectors import CATALOGUE
 from misstep.labelling.inject.fault import Site
 from misstep.records import Step
+from misstep.traces import read_traces
 from support.terminal_runs import DIFF, FAILED, long_run, native, terminal_run
 
 TERMINAL = [name for name, fault in CATALOGUE.items() if fault.family == "terminal"]

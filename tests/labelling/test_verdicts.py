@@ -6,9 +6,9 @@ import random
 
 import pytest
 
-from misstep.labelling.replay.cases import settle_injected, settle_natural
-from misstep.labelling.replay.replayer import Replayer
 from misstep.records import Action, Case
+from misstep.search.cases import settle_injected, settle_natural
+from misstep.search.replayer import Replayer
 from support.ledger import KINDS, Books, play_many, results_in, with_code
 from support.runner import requests_of
 from support.systems import tool_loop

@@ -1,7 +1,7 @@
 import pytest
 
-from misstep.domains.workspace.environment import Workspaces
-from misstep.domains.workspace.grader import run_tests
+from misstep.environments.workspace.environment import Workspaces
+from misstep.graders.harbor import run_tests
 from misstep.injectors import CATALOGUE
 from misstep.labelling.project import Project
 from misstep.pipelines.cli.init import init

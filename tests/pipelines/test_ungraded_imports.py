@@ -1,7 +1,7 @@
 import json
 
-from misstep.analysis.report.charts import funnel
 from misstep.release.manifest import Manifest
+from misstep.report.charts import funnel
 from support.cli import manifest, misstep, rows
 
 

@@ -17,9 +17,9 @@ import pytest
 
 from misstep.analysis.query import run_query
 from misstep.analysis.verify import jobs_for, labels_of
-from misstep.domains.workspace.files import BLOCK_BYTES, block_name
-from misstep.episodes.domain import Domain
+from misstep.environments.workspace.files import BLOCK_BYTES, block_name
 from misstep.execution.build import Build
+from misstep.labelling.job import RecipeDomain
 from misstep.labelling.project import Partition
 from misstep.labelling.stages.base import StageOutput
 from misstep.models.journalling import JournalBatch, Outbox, Scope
@@ -130,7 +130,7 @@ def test_a_file_with_a_key_stays_out_and_its_label_cannot_be_verified(built):
     def finding(blobs):
         (job,) = jobs_for(release, labels_of(release, None, 0), 2, 0)
         runner = make_runner(script, job.task)
-        runner.domain = Domain("d", rerun_recipe(release, recipe, None, None), recipe.parent)
+        runner.domain = RecipeDomain("d", rerun_recipe(release, recipe, None, None), recipe.parent)
         runner.caller.models.outbox.trusted = False
         runner.caller.models.outbox.batch.blobs.update(blobs)
         return asyncio.run(job.work(runner, job.inputs))

@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from misstep.assets.landing import hiding_secrets
-from misstep.episodes.domain import Domain
 from misstep.execution.build import Build
+from misstep.labelling.job import RecipeDomain
 from misstep.models.journalling import JournalBatch
 from misstep.pipelines.projects import load_project
 from misstep.records.compression import to_bytes
@@ -123,7 +123,7 @@ def test_a_tape_with_the_old_key_matches_a_replay_with_the_new_one(folder, monke
     monkeypatch.setenv("PLUM_PASSWORD", "another-Key-0815")
     recipe = load_project(folder / "recipe.yaml").recipe.with_marks(marks_in(folder / "out"))
     # As a worker gets it.
-    matcher = Domain("sums", pickle.loads(pickle.dumps(recipe))).matcher
+    matcher = RecipeDomain("sums", pickle.loads(pickle.dumps(recipe))).matcher
     assert matcher.masked(f"use {SECRET}") == matcher.masked("use another-Key-0815") == "use [key]"
 
 

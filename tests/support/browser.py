@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from misstep.analysis.report import write_report
+from misstep.report import write_report
 
 NAMES = ("chromium", "chromium-browser", "google-chrome")
 QUIET = [

@@ -7,7 +7,7 @@ import time
 import psutil
 import pytest
 
-from misstep.domains.workspace import layers
+from misstep.environments.workspace import layers
 from support.workspaces import opener, write_task
 
 FILES = {"README": "Hello\n", "src/a.txt": "a\n", "src/b.txt": "b\n", "src/deep/c.txt": "c\n"}

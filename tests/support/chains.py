@@ -5,9 +5,9 @@ import json
 import random
 
 from misstep.episodes.prefix import Fork
-from misstep.labelling.replay.cases import propose, settle_natural
-from misstep.labelling.replay.replayer import Replayer
 from misstep.records import Action, Task
+from misstep.search.cases import propose, settle_natural
+from misstep.search.replayer import Replayer
 from support.runner import chain_of, make_runner, speaker
 
 TASK = Task("t", "Go.", "42")

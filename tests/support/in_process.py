@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
-from misstep.episodes.domain import Domain
-from misstep.episodes.runner import TaskRunner
 from misstep.execution.build import Build
 from misstep.execution.pool import Pool
+from misstep.labelling.job import RecipeDomain, RecipeRunner
 from misstep.labelling.project import Partition
 from misstep.labelling.stages import STAGES
 from misstep.models.caller import Caller, Model, Models
@@ -30,7 +29,7 @@ class Built:
 def build_here(recipe: Path, out: Path, engine) -> Built:
     """`engine` answers for every model."""
     project = load_project(recipe)
-    domains = {name: Domain(name, project.recipe, project.folder) for name in project.recipe.domains}
+    domains = {name: RecipeDomain(name, project.recipe, project.folder) for name in project.recipe.domains}
     by_name = {
         name: Model(spec, engine, Slots(64), spec.tool_calls == "native")
         for name, spec in project.recipe.models.items()
@@ -48,7 +47,7 @@ def build_here(recipe: Path, out: Path, engine) -> Built:
 
         async def run(self, job, if_killed=None):
             caller = Caller(models, job.stage, job.scope, self.journal.entries(job.scope))
-            output = await job.work(TaskRunner(domains[job.domain], job.task, caller), job.inputs)
+            output = await job.work(RecipeRunner(domains[job.domain], job.task, caller), job.inputs)
             self.journal.write(models.outbox.flush()[0])
             return output
 

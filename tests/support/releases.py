@@ -3,9 +3,8 @@
 import asyncio
 from contextlib import AsyncExitStack, closing
 
-from misstep.episodes.domain import Domain
-from misstep.episodes.runner import TaskRunner
 from misstep.execution.build import Build
+from misstep.labelling.job import RecipeDomain, RecipeRunner
 from misstep.labelling.project import Partition
 from misstep.labelling.stages import STAGES
 from misstep.models.caller import Caller, Model, Models
@@ -44,7 +43,7 @@ def _land(build, partition, script):
     if "labels" in build.store.settled(partition):
         return
     recipe = build.project.recipe
-    domain = Domain(partition.domain, recipe, build.project.folder)
+    domain = RecipeDomain(partition.domain, recipe, build.project.folder)
 
     models = Models({})
 
@@ -57,7 +56,7 @@ def _land(build, partition, script):
                     else await held.enter_async_context(connected(spec, api_key(name, spec), name=name))
                 )
             return [
-                await all_stages(TaskRunner(domain, task, Caller(models)))
+                await all_stages(RecipeRunner(domain, task, Caller(models)))
                 for task in build.project.tasks_of(partition)
             ]
 

@@ -6,9 +6,8 @@ import sys
 import types
 from itertools import count
 
-from misstep.episodes.domain import Domain
-from misstep.episodes.runner import TaskRunner
 from misstep.injectors import CATALOGUE
+from misstep.labelling.job import RecipeDomain, RecipeRunner
 from misstep.labelling.stages import run_stages
 from misstep.models.caller import Caller, Model, Models
 from misstep.models.protocols import write_request
@@ -60,7 +59,7 @@ def make_runner(script, task, domain=None, faults=(), native=False, **recipe):
     task = task if isinstance(task, Task) else Task(task["id"], task["question"], str(task["answer"]))
     inject = whole.inject.model_copy(update={"faults": tuple(map(_reference, faults))})
     whole = whole.model_copy(update={"inject": inject})
-    return TaskRunner(Domain("d", whole), task, Caller(Models({"worker": model})))
+    return RecipeRunner(RecipeDomain("d", whole), task, Caller(Models({"worker": model})))
 
 
 def requests_of(runner):

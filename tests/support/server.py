@@ -9,7 +9,7 @@ import threading
 
 from aiohttp import web
 
-from misstep.episodes.controls.independence import OPEN_QUESTION
+from misstep.system.controls.independence import OPEN_QUESTION
 
 MODEL = "scripted-model"
 

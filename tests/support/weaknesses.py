@@ -9,9 +9,8 @@ import random
 import re
 
 from misstep.analysis.retest.prepare import prepare
-from misstep.episodes.domain import Domain
-from misstep.episodes.runner import TaskRunner
 from misstep.execution.progress import Progress
+from misstep.labelling.job import RecipeDomain, RecipeRunner
 from misstep.models.caller import Caller, Model, Models
 from misstep.models.slots import Slots
 from misstep.pipelines.projects import load_agents
@@ -66,7 +65,7 @@ def weak_release(folder, tasks, keys=None, **added):
 def job_runner(ready, script, native=False, outbox=None):
     """Carries out a retest's jobs in this process. Its `requests` has what the models were asked."""
     engine, arms = ScriptedEngine(script), (ready.new, ready.old)
-    domains = [{name: Domain(name, arm.recipe, arm.folder) for name in arm.code} for arm in arms]
+    domains = [{name: RecipeDomain(name, arm.recipe, arm.folder) for name in arm.code} for arm in arms]
     models = [
         Models({name: Model(spec, engine, Slots(64), native) for name, spec in arm.recipe.models.items()})
         for arm in arms
@@ -76,7 +75,7 @@ def job_runner(ready, script, native=False, outbox=None):
 
     async def run(job):
         caller = Caller(models[job.variant], job.stage, job.scope)
-        return await job.work(TaskRunner(domains[job.variant][job.domain], job.task, caller), job.inputs)
+        return await job.work(RecipeRunner(domains[job.variant][job.domain], job.task, caller), job.inputs)
 
     run.requests = engine.requests
     return run

@@ -5,11 +5,11 @@ from contextlib import contextmanager
 
 import pytest
 
-from misstep.domains.tasks.source import load_tasks
-from misstep.domains.workspace.environment import Workspaces
+from misstep.environments.workspace.environment import Workspaces
 from misstep.recipe.domains import DomainSpec
 from misstep.records import TaskView
 from misstep.records.errors import RunError
+from misstep.tasks.source import load_tasks
 
 needs_bubblewrap = pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
 DOCKERFILE = "FROM debian:12\nWORKDIR /app\nCOPY files/ .\n"

@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from misstep.analysis.patterns.patterns import Pattern
-from misstep.episodes.runner import TaskRunner
 from misstep.execution.adhoc_jobs import idle_domain, only_agents, run_jobs
 from misstep.execution.progress import Progress
 from misstep.execution.worker import Job
+from misstep.labelling.job import RecipeRunner
 from misstep.labelling.judges.asking import ask_json, object_schema, render
 from misstep.models.journalling import Scope
 from misstep.recipe.recipe import Recipe
@@ -31,7 +31,7 @@ def with_names(
     return [*run_jobs(recipe, folder, jobs, len(jobs), progress), *patterns[MOST_NAMED:]]
 
 
-async def named(runner: TaskRunner, pattern: Pattern) -> Pattern:
+async def named(runner: RecipeRunner, pattern: Pattern) -> Pattern:
     """The pattern as it was, if the model gives no usable name."""
     (model,) = runner.recipe.agent_models(runner.domain.name)
     schema = object_schema(summary={"type": "string"}, name={"type": "string"})

@@ -4,17 +4,17 @@ import asyncio
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from misstep.domains.sandbox.slots import cores
-from misstep.episodes.controls.grader import Soundness, check_harbor_task
-from misstep.episodes.domain import Domain
+from misstep.labelling.job import RecipeDomain
 from misstep.labelling.project import Project
 from misstep.records import Task
 from misstep.records.errors import MisstepError, RunError
+from misstep.sandbox.slots import cores
+from misstep.system.controls.grader import Soundness, check_harbor_task
 
 
 def try_tasks(project: Project, name: str) -> Iterator[tuple[Task, Soundness]]:
     """In the tasks' order."""
-    domain = Domain(name, project.recipe, project.folder)
+    domain = RecipeDomain(name, project.recipe, project.folder)
 
     def tried(task: Task) -> tuple[Task, Soundness]:
         try:

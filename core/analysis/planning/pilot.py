@@ -4,11 +4,10 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 
-from misstep.episodes.domain import Domain
-from misstep.episodes.runner import TaskRunner
 from misstep.execution.adhoc_jobs import run_jobs
 from misstep.execution.progress import Progress
 from misstep.execution.worker import Job
+from misstep.labelling.job import RecipeDomain, RecipeRunner
 from misstep.labelling.project import Project
 from misstep.labelling.stages import run_stages
 from misstep.labelling.stages.base import StageOutput, distinct
@@ -32,7 +31,7 @@ class Pilot:
     """Failed rollouts whose reply has the gold answer in it."""
 
 
-async def _every_stage(runner: TaskRunner, inputs: None) -> dict[str, StageOutput]:
+async def _every_stage(runner: RecipeRunner, inputs: None) -> dict[str, StageOutput]:
     return await run_stages(runner)
 
 
@@ -57,7 +56,7 @@ def run_pilot(project: Project, size: int, progress: Progress) -> list[Pilot]:
         errors = dict(error for done in own for output in done.values() for error in output.errors)
         part = usage.calls / max(progress.usage.calls, 1)
         counts = sum(map(_counts, own), Counter[str]())
-        grader = Domain(domain, recipe, project.folder).grader
+        grader = RecipeDomain(domain, recipe, project.folder).grader
         doubtful = [
             (task, run)
             for task, done in zip(project.tasks[domain].tasks[:size], own, strict=True)

@@ -4,13 +4,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from misstep.episodes.calls import LiveCalls
-from misstep.episodes.controls.job import ControlFailed, Controls
-from misstep.episodes.controls.model import served_by, unlike_arms
-from misstep.episodes.runner import TaskRunner
+from misstep.labelling.job import RecipeRunner
 from misstep.recipe.recipe import Recipe
 from misstep.records import Check, Run
 from misstep.records.errors import RunError
 from misstep.records.ids import digest
+from misstep.system.controls.job import ControlFailed, Controls
+from misstep.system.controls.model import served_by, unlike_arms
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +23,7 @@ class Forks:
     """False once it has turned out that no restart passes, so that the task's reference has to."""
 
 
-async def check_situation(runner: TaskRunner, forks: Forks) -> list[Check]:
+async def check_situation(runner: RecipeRunner, forks: Forks) -> list[Check]:
     """Makes no model call. An error of the machine is left for the restarts to meet."""
     controls = Controls(runner)
     try:

@@ -18,11 +18,10 @@ from misstep.analysis.retest.recipes import Arm
 from misstep.analysis.retest.schedule import ROUND, BudgetSpent, Restart, Result, Schedule
 from misstep.analysis.retest.situations import Ending, Order, Situation, Tapes, fork_of, rehearse, restart
 from misstep.episodes.calls import LiveCalls
-from misstep.episodes.controls.fork import spread_steps
-from misstep.episodes.runner import TaskRunner
 from misstep.execution.pool import Pool
 from misstep.execution.progress import Progress
 from misstep.execution.worker import Job
+from misstep.labelling.job import RecipeRunner
 from misstep.models.journalling import Scope
 from misstep.records import Check, Run
 from misstep.records.errors import InputError, MisstepError
@@ -32,11 +31,12 @@ from misstep.release.controls import ControlReport
 from misstep.release.release import Release
 from misstep.release.snapshots import StoredBlobs
 from misstep.storage.files import explained_writes
+from misstep.system.controls.fork import spread_steps
 
 NEW, OLD = 0, 1
 """The pool's variants."""
 _NAMES = {NEW: "new", OLD: "old"}
-Work = Callable[[TaskRunner, Order], Awaitable[list[Ending]]]
+Work = Callable[[RecipeRunner, Order], Awaitable[list[Ending]]]
 
 
 def chosen_patterns(patterns: Sequence[Pattern], name: str | None) -> list[Pattern]:

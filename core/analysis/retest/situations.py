@@ -9,15 +9,15 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from misstep.episodes.calls import LiveCalls
-from misstep.episodes.controls.job import ControlFailed, Controls
 from misstep.episodes.prefix import Fork
-from misstep.episodes.runner import TaskRunner
+from misstep.labelling.job import RecipeRunner
 from misstep.models.caller import Budget
 from misstep.records import Check, Outcome, Task
 from misstep.records.errors import ErrorKind, RunError
 from misstep.records.tape import Tape
 from misstep.release.release import Database, Release, rows_of
 from misstep.storage.format_1 import tape_of
+from misstep.system.controls.job import ControlFailed, Controls
 
 _SITUATIONS = """
     SELECT id, r.domain, r.task_id, question, gold_answer, context, hidden, decisive_step, injected FROM (
@@ -117,7 +117,7 @@ def fork_of(situation: Situation, tape: Tape) -> Fork:
     return Fork(tape, step, None, by_position=True)
 
 
-async def restart(runner: TaskRunner, order: Order) -> list[Ending]:
+async def restart(runner: RecipeRunner, order: Order) -> list[Ending]:
     played = await asyncio.gather(*(runner.play(each, order.fork, keep_tape=False) for each in order.samples))
     controls = Controls(runner)
     try:
@@ -135,7 +135,7 @@ async def restart(runner: TaskRunner, order: Order) -> list[Ending]:
     ]
 
 
-async def rehearse(runner: TaskRunner, order: Order) -> list[Ending]:
+async def rehearse(runner: RecipeRunner, order: Order) -> list[Ending]:
     """Plays the prefix alone: with no budget, the first call that the tape cannot answer ends the run."""
     models = replace(runner.caller.models, budget=Budget(0, 0))
     return await restart(replace(runner, caller=replace(runner.caller, models=models)), order)

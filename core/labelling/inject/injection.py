@@ -3,13 +3,14 @@
 from dataclasses import dataclass, field, replace
 
 from misstep.episodes.prefix import Fork
-from misstep.episodes.runner import Played, TaskRunner
 from misstep.labelling.inject.fault import Edit, load_fault
 from misstep.labelling.inject.options import Option, balanced_choice, options_in
 from misstep.labelling.inject.writing import faulty_action
+from misstep.labelling.job import RecipeRunner
 from misstep.records import Attempt, Case, Run
 from misstep.records.errors import RunError
 from misstep.records.ids import digest, rng_of
+from misstep.system.runner import Played
 
 CONTINUATIONS = 2
 # An unusable text is never played, so it is no try. This bounds a model that writes nothing usable.
@@ -22,7 +23,7 @@ class Injection:
     failure: tuple[Run, Case] | None = None
 
 
-async def inject(runner: TaskRunner, parent: Run, sample: str) -> Injection:
+async def inject(runner: RecipeRunner, parent: Run, sample: str) -> Injection:
     """Retries stay at the first step drawn, so that steps where faults seldom bite still get their share
     of labels. Only the last of three or more tries may move."""
     faults = [load_fault(reference) for reference in runner.recipe.faults_of(runner.domain.name)]
@@ -47,7 +48,7 @@ async def inject(runner: TaskRunner, parent: Run, sample: str) -> Injection:
 
 
 async def _attempt(
-    runner: TaskRunner, parent: Run, option: Option, attempt: Attempt, injection: Injection, sample: str
+    runner: RecipeRunner, parent: Run, option: Option, attempt: Attempt, injection: Injection, sample: str
 ) -> Attempt:
     sample = digest(sample, option.fault.name, option.step)
     action = await faulty_action(runner.caller, parent.tape, option.step, option.change, sample)
@@ -63,7 +64,7 @@ async def _attempt(
     return attempt
 
 
-def _case(runner: TaskRunner, parent: Run, option: Option, played: Played) -> Case:
+def _case(runner: RecipeRunner, parent: Run, option: Option, played: Played) -> Case:
     assert played.fork_step is not None
     return Case(
         task_id=parent.task_id,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from misstep.episodes.runner import TaskRunner
+from misstep.labelling.job import RecipeRunner
 from misstep.labelling.judges.asking import ask_json, object_schema, render
 from misstep.labelling.judges.windows import ending_at, for_judges
 from misstep.models.replies import without_thinking
@@ -28,7 +28,7 @@ _OF_THE_TAXONOMY = re.compile(
 _WORD = re.compile(r"[A-Za-z0-9_]+|\w")
 
 
-async def explain(runner: TaskRunner, run: Run, case: Case, replays: Iterable[Replay]) -> Case:
+async def explain(runner: RecipeRunner, run: Run, case: Case, replays: Iterable[Replay]) -> Case:
     """The case with its explanation, if it is confirmed. The model is not told of a fault or its mode."""
     model, spec = runner.recipe.explainer, runner.recipe.judges
     if not (model and case.confirmed and case.fixed and case.step is not None):

@@ -1,6 +1,6 @@
 """The stages that call models, each after those it needs."""
 
-from misstep.episodes.runner import TaskRunner
+from misstep.labelling.job import RecipeRunner
 from misstep.labelling.stages.base import StageOutput
 from misstep.labelling.stages.injections import INJECTIONS
 from misstep.labelling.stages.repairs import REPAIRS
@@ -13,7 +13,7 @@ LABELS_VERSION = 1
 """Of the last stage, which calls no model. Raised when it would make other rows of the same records."""
 
 
-async def run_stages(runner: TaskRunner) -> dict[str, StageOutput]:
+async def run_stages(runner: RecipeRunner) -> dict[str, StageOutput]:
     """Take one task through every stage in turn, landing nothing."""
     done: dict[str, StageOutput] = {}
     for name, stage in STAGES.items():

@@ -6,14 +6,14 @@ from typing import Self
 
 import orjson
 
-from misstep.episodes.controls.job import Controls
-from misstep.episodes.runner import TaskRunner
+from misstep.labelling.job import RecipeRunner
 from misstep.recipe.recipe import Recipe
 from misstep.records import Attempt, Case, Check, Replay, Run, Vote
 from misstep.records.compression import from_bytes, to_bytes
 from misstep.records.errors import ErrorKind
 from misstep.records.ids import digest
 from misstep.records.schemas import RECORDS, from_rows, to_rows
+from misstep.system.controls.job import Controls
 
 
 @dataclass(slots=True)
@@ -76,7 +76,7 @@ class Stage:
     tables: tuple[str, ...]
     settings: Callable[[Recipe, str], object]
     """All of a recipe that decides this stage's records in a domain, beyond its inputs and its episodes."""
-    work: Callable[[TaskRunner, Inputs], Awaitable[StageOutput]]
+    work: Callable[[RecipeRunner, Inputs], Awaitable[StageOutput]]
     wanted: Callable[[Recipe, Inputs], object]
     """False where there is nothing to do for a task, which then never travels to a worker."""
     counts: Callable[[StageOutput], dict[str, int]]
@@ -96,7 +96,7 @@ def distinct(runs: Iterable[Run], outcome: str) -> list[Run]:
     return [run for run in first.values() if run.outcome == outcome]
 
 
-def controls_of(runner: TaskRunner, inputs: Inputs) -> Controls:
+def controls_of(runner: RecipeRunner, inputs: Inputs) -> Controls:
     rollouts = inputs["rollouts"]
     recorded = [check for check in rollouts.checks if check.result == "recorded"]
     return Controls(runner, rollouts.runs, orjson.loads(recorded[0].served_by) if recorded else None)

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from misstep.domains.traces.imported import Imported
 from misstep.labelling.stages.base import StageOutput
 from misstep.records import Action, Case, Entry, Outcome, Run
+from misstep.traces.imported import Imported
 
 
 def ready_made(stage: str, traces: Imported, name: str) -> StageOutput | None:

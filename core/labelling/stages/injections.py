@@ -4,8 +4,8 @@ import asyncio
 from collections import Counter
 from dataclasses import replace
 
-from misstep.episodes.runner import TaskRunner
 from misstep.labelling.inject.injection import inject
+from misstep.labelling.job import RecipeRunner
 from misstep.labelling.stages.base import Inputs, Stage, StageOutput, distinct
 from misstep.recipe.recipe import Recipe
 from misstep.records import Run
@@ -21,7 +21,7 @@ def parents(recipe: Recipe, inputs: Inputs) -> list[Run]:
     return [good[slot % len(good)] for slot in range(min(wanted, room))] if good else []
 
 
-async def work(runner: TaskRunner, inputs: Inputs) -> StageOutput:
+async def work(runner: RecipeRunner, inputs: Inputs) -> StageOutput:
     slots = enumerate(parents(runner.recipe, inputs))
     injections = await asyncio.gather(*(inject(runner, run, digest(run.id, slot)) for slot, run in slots))
     seen = {run.signature for run in inputs["rollouts"].runs if not run.error}

@@ -7,13 +7,13 @@ from typing import Any
 
 from misstep.labelling.judges.panel import opinion_of
 from misstep.labelling.project import Partition, Project
-from misstep.labelling.replay.chance import chance_columns
 from misstep.labelling.stages.base import StageOutput
 from misstep.recipe.recipe import Recipe
 from misstep.records import Case, Replay, Run, Task, Vote
 from misstep.records.rows import LABEL_COLUMNS, LABEL_TABLES, split_of
 from misstep.records.scrub import Scrubber
 from misstep.records.tape import pack_tape
+from misstep.search.chance import chance_columns
 
 FUNNEL = (
     "tasks",

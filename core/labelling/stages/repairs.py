@@ -2,16 +2,16 @@
 
 import asyncio
 
-from misstep.episodes.runner import TaskRunner
+from misstep.labelling.job import RecipeRunner
 from misstep.labelling.judges.asking import prompt_digest
-from misstep.labelling.replay.cases import propose
-from misstep.labelling.replay.chance import model_steps
-from misstep.labelling.replay.hints import SHORT_RUN
-from misstep.labelling.replay.priors import Prior
-from misstep.labelling.replay.replayer import Replayer
 from misstep.labelling.stages.base import Inputs, Stage, StageOutput, controls_of, distinct, identities
 from misstep.recipe.recipe import Recipe
 from misstep.records import Run
+from misstep.search.cases import propose
+from misstep.search.chance import model_steps
+from misstep.search.hints import SHORT_RUN
+from misstep.search.priors import Prior
+from misstep.search.replayer import Replayer
 
 
 def siblings_of(run: Run, inputs: Inputs) -> list[Run]:
@@ -29,7 +29,7 @@ def hint_inputs(recipe: Recipe, inputs: Inputs) -> Inputs | None:
     return {"rollouts": StageOutput(runs=runs), "injections": StageOutput()} if wanted else None
 
 
-async def work(runner: TaskRunner, inputs: Inputs, prior: Prior | None = None) -> StageOutput:
+async def work(runner: RecipeRunner, inputs: Inputs, prior: Prior | None = None) -> StageOutput:
     """The prior and the votes only steer. Records stay valid when either changes, so no key names them."""
     controls = controls_of(runner, inputs)
     replayers = [Replayer(runner, run, controls=controls) for run in failures(runner.recipe, inputs)]

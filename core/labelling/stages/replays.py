@@ -3,16 +3,16 @@
 import asyncio
 from dataclasses import replace
 
-from misstep.episodes.runner import TaskRunner
+from misstep.labelling.job import RecipeRunner
 from misstep.labelling.judges.asking import prompt_digest
 from misstep.labelling.judges.explainer import PROMPTS, explain
-from misstep.labelling.replay.cases import confirm_reviewed, settle_injected, settle_natural
-from misstep.labelling.replay.replayer import Replayer
 from misstep.labelling.stages.base import Inputs, Stage, StageOutput, controls_of, identities
 from misstep.labelling.stages.repairs import siblings_of
 from misstep.recipe.recipe import Recipe
 from misstep.records import Case
 from misstep.records.taxonomy import TAXONOMY_VERSION
+from misstep.search.cases import confirm_reviewed, settle_injected, settle_natural
+from misstep.search.replayer import Replayer
 
 
 def candidates(recipe: Recipe, inputs: Inputs) -> list[Case]:
@@ -20,7 +20,7 @@ def candidates(recipe: Recipe, inputs: Inputs) -> list[Case]:
     return [case for case in cases if case.unresolved is None or case.run_id in recipe.steps_to_confirm]
 
 
-async def work(runner: TaskRunner, inputs: Inputs) -> StageOutput:
+async def work(runner: RecipeRunner, inputs: Inputs) -> StageOutput:
     runs = {run.id: run for run in inputs["rollouts"].runs + inputs["injections"].runs}
     controls = controls_of(runner, inputs)
 

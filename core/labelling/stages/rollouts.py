@@ -5,17 +5,17 @@ from collections import Counter
 
 import orjson
 
-from misstep.episodes.controls.job import ControlFailed, Controls
-from misstep.episodes.controls.model import served_by
-from misstep.episodes.runner import TaskRunner
+from misstep.labelling.job import RecipeRunner
 from misstep.labelling.stages.base import Inputs, Stage, StageOutput
 from misstep.recipe.recipe import Recipe
 from misstep.records import Check, Run
 from misstep.records.errors import RunError
 from misstep.records.ids import digest
+from misstep.system.controls.job import ControlFailed, Controls
+from misstep.system.controls.model import served_by
 
 
-async def work(runner: TaskRunner, inputs: Inputs) -> StageOutput:
+async def work(runner: RecipeRunner, inputs: Inputs) -> StageOutput:
     domain, task = runner.domain, runner.task
     samples = [digest(runner.recipe.seed, domain.name, task.id, n) for n in range(domain.spec.rollouts)]
     controls = Controls(runner)

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from misstep.episodes.runner import TaskRunner
+from misstep.labelling.job import RecipeRunner
 from misstep.labelling.judges.asking import prompt_digest
 from misstep.labelling.judges.judge import PROMPTS
 from misstep.labelling.judges.panel import panel_votes
@@ -17,7 +17,7 @@ def to_judge(recipe: Recipe, inputs: Inputs) -> list[Run]:
     return failed if recipe.panel else []
 
 
-async def work(runner: TaskRunner, inputs: Inputs) -> StageOutput:
+async def work(runner: RecipeRunner, inputs: Inputs) -> StageOutput:
     runs = to_judge(runner.recipe, inputs)
     panels = await asyncio.gather(
         *(panel_votes(runner.recipe, runner.caller, runner.task.question, r) for r in runs)

@@ -2,10 +2,10 @@
 
 import orjson
 
-from misstep.domains.traces.transcript import TOOL
-from misstep.domains.traces.values import MAX_DEPTH, too_deep
 from misstep.records.messages import Action, ToolCall
 from misstep.release.export.notes import Row
+from misstep.traces.transcript import TOOL
+from misstep.traces.values import MAX_DEPTH, too_deep
 
 
 def document(row: Row, notes: Row) -> Row:

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import orjson
 
-from misstep.domains.workspace import files
-from misstep.domains.workspace.harbor import CONTEXT_KEY, HarborTask, task_folders
-from misstep.domains.workspace.images import skeleton, tree_of
+from misstep.environments.workspace import files
+from misstep.environments.workspace.harbor import CONTEXT_KEY, HarborTask, task_folders
+from misstep.environments.workspace.images import skeleton, tree_of
 from misstep.episodes.blocks import opened_blocks
 from misstep.episodes.prefix import Fork
 from misstep.episodes.snapshots import plain_value, state_at

@@ -4,13 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, permutations
 
-from misstep.labelling.replay.replayer import WHY
-from misstep.labelling.replay.statistics import fisher_p
 from misstep.models.text_tools import without_native_tools
 from misstep.recipe.labelling import ReplaySpec
 from misstep.records import Tally
 from misstep.records.tape import unpack_tape
 from misstep.release.views.labels import Row, reply, source
+from misstep.search.replayer import WHY
+from misstep.search.statistics import fisher_p
 
 # An action that was tried less often cannot be told from another.
 FEWEST_RUNS = 3

@@ -6,11 +6,11 @@ import uuid
 
 import pytest
 
-from misstep.analysis.report.page import write_page
 from misstep.analysis.retest.prepare import prepare
 from misstep.pipelines.cli import retest as command
 from misstep.pipelines.projects import load_agents
 from misstep.records.errors import InputError, MisstepError, RunError
+from misstep.report.page import write_page
 from support import cli, sums
 from support.releases import NO_SERVER, release_of
 from support.weaknesses import ONLY_NATURAL, retest

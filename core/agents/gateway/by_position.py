@@ -1,0 +1,98 @@
+"""Replays a program that runs its own tools in a workspace.
+
+It runs its prefix's commands again, and gets other clocks and names. So before each taped reply its files are
+put back as they were, and the model is always sent the taped history in place of the one it has just made.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from misstep.agents.gateway.taped_history import TapedHistory
+from misstep.episodes.episode import Episode
+from misstep.records import Entry, Message, Request
+from misstep.records.errors import RunError
+
+
+class ByPosition:
+    """An agent's nth request stands for its nth request on the tape, if it follows the same reply."""
+
+    def __init__(self, episode: Episode) -> None:
+        assert episode.snapshots
+        self._episode, self._snapshots = episode, episode.snapshots
+        self._due: dict[str, dict[int, Entry]] = defaultdict(dict)
+        if fork := episode.fork:
+            for step, entry in enumerate(fork.tape):
+                if entry.by_model and entry.began <= fork.tape[fork.step].began:
+                    self._due[entry.agent][step] = entry
+        self._restored = -1
+        self._history = TapedHistory()
+        self._lock = asyncio.Lock()
+
+    async def prepare(self, agent: str, model: str, live: Request) -> tuple[Request, str | None, str | None]:
+        """The request to tape and to send, the files' snapshot, and their diff since the last request."""
+        async with self._lock:
+            if not self._due[agent]:
+                request = Request(self._history.continued(live.messages), live.options)
+                return request, await self._snapshots.take(), await self._snapshots.diff()
+            taped = self._due[agent].pop(self._step_of(agent, live))
+            assert taped.request
+            # A request that comes late must not undo the files of a later one.
+            if taped.began > self._restored:
+                self._restored = taped.began
+                if not await self._snapshots.restore(taped.snapshot):
+                    raise RunError(
+                        "environment", "workspace failed to restore: the journal lacks the snapshot"
+                    )
+            if self._episode.fork and self._episode.fork.by_position:
+                # The prompt and the tools are what may have changed, so they are the program's own.
+                own, old = live.messages, taped.request.messages
+                self._history.add(own, sent := (*own[: _first_reply(own)], *old[_first_reply(old) :]))
+                return Request(sent, live.options), taped.snapshot, await self._snapshots.diff()
+            self._history.add(live.messages, taped.request.messages)
+            sampled = self._episode.caller.with_sampling(model, live).options
+            options = live.options
+            if sampled != taped.request.options:
+                options = replace(
+                    taped.request.options,
+                    limit_set_by=sampled.limit_set_by,
+                    default_limit=sampled.default_limit,
+                )
+            return Request(taped.request.messages, options), taped.snapshot, await self._snapshots.diff()
+
+    async def finish(self) -> None:
+        """Records what the program changed after its last request."""
+        async with self._lock:
+            await self._snapshots.take()
+            self._episode.note_diff(await self._snapshots.diff())
+
+    def _step_of(self, agent: str, live: Request) -> int:
+        """Conversations that run side by side under one name are told apart by what the user said first."""
+        due = {step: entry.request for step, entry in self._due[agent].items() if entry.request}
+        place = self._place(live)
+        if not (fitting := [step for step, request in due.items() if self._place(request) == place]):
+            raise RunError(
+                "divergence",
+                f"step {next(iter(due))} ({agent}) differs from the tape: "
+                "the program's request follows other replies, or offers other tools",
+            )
+        opening = self._opening(live)
+        return next((step for step in fitting if self._opening(due[step]) == opening), fitting[0])
+
+    def _place(self, request: Request) -> object:
+        """What does not depend on the output of the program's commands."""
+        replies = [message for message in request.messages if message.role == "assistant"]
+        last = [
+            (self._episode.matcher.masked(reply.text).strip(), [call.name for call in reply.calls])
+            for reply in replies[-1:]
+        ]
+        return len(replies), last, bool(request.options.tools)
+
+    def _opening(self, request: Request) -> str:
+        first = next((message.text for message in request.messages if message.role == "user"), "")
+        return self._episode.matcher.masked(first)
+
+
+def _first_reply(messages: Sequence[Message]) -> int:
+    return next((at for at, message in enumerate(messages) if message.role == "assistant"), len(messages))

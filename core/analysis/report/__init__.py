@@ -1,5 +1,0 @@
-"""Self-contained HTML pages: about a release, a retest, and two releases side by side."""
-
-from misstep.analysis.report.page import write_report
-
-__all__ = ["write_report"]

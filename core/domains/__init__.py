@@ -1,1 +1,0 @@
-"""What agents work on: tasks, imported traces, graders, tools, environments and the sandbox."""

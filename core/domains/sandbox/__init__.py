@@ -1,7 +1,0 @@
-"""Runs model-written Python in bubblewrap. `guest` holds the programs that run inside."""
-
-from misstep.domains.sandbox.jobs import Verdict, check_sandbox, run_examples, run_python, run_tests
-from misstep.domains.sandbox.limits import Limits
-from misstep.domains.sandbox.supervisor import Result
-
-__all__ = ["Limits", "Result", "Verdict", "check_sandbox", "run_examples", "run_python", "run_tests"]

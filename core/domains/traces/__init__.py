@@ -1,6 +1,0 @@
-"""Runs that other systems recorded, read into Misstep's steps."""
-
-from misstep.domains.traces.read import read_traces
-from misstep.domains.traces.records import Rejected, SourceLabel, Trace
-
-__all__ = ["Rejected", "SourceLabel", "Trace", "read_traces"]

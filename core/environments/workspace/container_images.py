@@ -1,0 +1,119 @@
+"""Images for Docker and Podman: built or pulled once on a machine, and listed once in each process."""
+
+import fcntl
+import json
+import os
+import pickle
+import re
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from misstep.environments.workspace import container_files
+from misstep.environments.workspace.bubblewrap import PATH
+from misstep.environments.workspace.container import Container, Settings
+from misstep.environments.workspace.container_engine import Engine
+from misstep.environments.workspace.container_files import Listing
+from misstep.environments.workspace.files import Reader, block_name
+from misstep.environments.workspace.runtime import Source
+from misstep.environments.workspace.shell import ShellState
+from misstep.records.errors import RunError
+
+_VARIABLES = {"HOME": "/root", "PATH": PATH, "TERM": "dumb", "PAGER": "cat"}
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    id: str
+    reference: str
+    """What the engine calls it."""
+    name: str
+    """For snapshots. It is the same wherever the layers and the variables are."""
+    first: ShellState
+    copied: Path | None
+    """A folder whose files each workspace starts with. They are part of its snapshots, not of the image."""
+    packed: bytes
+
+    @property
+    def listing(self) -> Listing:
+        return _unpacked(self.packed)
+
+
+@lru_cache(maxsize=8)
+def _unpacked(packed: bytes) -> Listing:
+    listing: Listing = pickle.loads(zlib.decompress(packed))
+    return listing
+
+
+def prepare_image(source: Source, settings: Settings) -> Image:
+    """Raises RunError: `environment` if the task is at fault, and `sandbox` if the engine is."""
+    engine = settings.engine
+    recipe = source.folder if source.folder and (source.folder / "Dockerfile").is_file() else None
+    if source.image:
+        if not re.fullmatch(r"[A-Za-z0-9][\w.:/@-]*", reference := source.image):
+            raise RunError("environment", f"{reference!r} is not the name of an image")
+        making = ["pull", reference]
+    elif recipe:
+        reference = _tag(recipe)
+        making = [
+            "build",
+            f"--tag={reference}",
+            f"--file={recipe.absolute()}/Dockerfile",
+            str(recipe.absolute()),
+        ]
+    else:
+        raise RunError(
+            "environment",
+            f"{engine.program} needs a Dockerfile or an image. "
+            "Set environment.image, or docker_image in task.toml",
+        )
+    found = _obtain(engine, reference, making, source.seconds)
+    config, layers = found.get("Config") or {}, (found.get("RootFS") or {}).get("Layers")
+    variables = _VARIABLES | dict(pair.partition("=")[::2] for pair in config.get("Env") or ())
+    copied = None if recipe else source.folder
+    folder = source.workdir or ("/workspace" if copied else config.get("WorkingDir") or "/")
+    name = block_name(json.dumps([layers or found["Id"], variables], sort_keys=True).encode())
+    container = Container(settings, found["Id"])
+    try:
+        with _task_at_fault(engine, f"{reference} must have bash and GNU coreutils, findutils and tar"):
+            since = container_files.fill(
+                container, "{ tar --no-unquote --version; xargs --version; } >/dev/null"
+            )
+            listing = container_files.listing(container, since)
+    finally:
+        container.remove()
+    packed = zlib.compress(pickle.dumps(listing), 1)
+    return Image(found["Id"], reference, name, ShellState(folder, variables), copied, packed)
+
+
+def _tag(folder: Path) -> str:
+    """By the folder's contents, so that a build is used again for as long as the engine keeps it."""
+    tree = Reader(folder).read(lambda name, block: None)
+    nodes = [(path, kind, mode & 0o100, data) for path, (kind, mode, _, data) in sorted(tree.items())]
+    return f"misstep-task:{block_name(json.dumps(nodes).encode())}"
+
+
+def _obtain(engine: Engine, reference: str, making: list[str], seconds: float) -> dict[str, Any]:
+    """Under a lock, since two workers that built at once would get two builds."""
+    lock = Path(tempfile.gettempdir(), f"misstep-image-{os.getuid()}-{block_name(reference.encode())}.lock")
+    with os.fdopen(os.open(lock, os.O_CREAT | os.O_WRONLY | os.O_NOFOLLOW, 0o600), "wb") as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        with suppress(RunError):
+            return engine.json("image", "inspect", reference)
+        with _task_at_fault(engine, "its image cannot be made"):
+            engine.call(*making, seconds=seconds)
+        return engine.json("image", "inspect", reference)
+
+
+@contextmanager
+def _task_at_fault(engine: Engine, problem: str) -> Iterator[None]:
+    try:
+        yield
+    except RunError as error:
+        engine.enforced()
+        raise RunError("environment", f"{problem}: {error.detail}") from None

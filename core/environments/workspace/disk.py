@@ -1,0 +1,43 @@
+"""What a workspace holds, in bytes and in files. A sparse file counts whole, as does each hard link."""
+
+import os
+import stat
+from contextlib import suppress
+from pathlib import Path
+
+from misstep.environments.workspace.files import remove, too_long, walk
+
+
+def measure_and_prune(folder: Path) -> tuple[tuple[int, int], bool]:
+    """Removes the paths that are too long for a snapshot, and says whether there were any."""
+    size = files = 0
+    pruned = False
+    for path, status in walk(folder):
+        if too_long(path):
+            pruned, parent = True, (folder / path).parent
+            mode = stat.S_IMODE(parent.stat().st_mode)
+            parent.chmod(0o700)
+            (remove if stat.S_ISDIR(status.st_mode) else Path.unlink)(folder / path)
+            parent.chmod(mode)
+        else:
+            size, files = size + status.st_size * stat.S_ISREG(status.st_mode), files + 1
+    return (size, files), pruned
+
+
+def usage_so_far(folder: Path) -> tuple[int, int]:
+    """While a command runs. It changes nothing, and so may miss some."""
+    sizes: dict[int, int] = {}
+    files, waiting = 0, [str(folder)]
+    while waiting:
+        with suppress(OSError), os.scandir(waiting.pop()) as entries:
+            for entry in entries:
+                with suppress(OSError):
+                    status = entry.stat(follow_symlinks=False)
+                    # What is moved meanwhile may be met twice.
+                    if status.st_ino in sizes and (status.st_nlink == 1 or stat.S_ISDIR(status.st_mode)):
+                        continue
+                    size = status.st_size * stat.S_ISREG(status.st_mode)
+                    sizes[status.st_ino], files = sizes.get(status.st_ino, 0) + size, files + 1
+                    if stat.S_ISDIR(status.st_mode):
+                        waiting.append(entry.path)
+    return sum(sizes.values()), files

@@ -1,0 +1,179 @@
+"""Applies a Dockerfile to a sandbox that has the machine's own programs in place of its `FROM`."""
+
+import json
+import posixpath
+import re
+import shlex
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from string import Template
+
+from misstep.environments.workspace.process import Ended
+from misstep.environments.workspace.shell import ShellState, cut_in_the_middle, unpacking
+from misstep.records.errors import RunError
+
+# These describe a running container, and Misstep starts each command itself, as root.
+_IGNORED = (
+    "CMD",
+    "ENTRYPOINT",
+    "EXPOSE",
+    "HEALTHCHECK",
+    "LABEL",
+    "MAINTAINER",
+    "SHELL",
+    "STOPSIGNAL",
+    "USER",
+    "VOLUME",
+)
+_HEREDOC = re.compile(r"""(?<!<)<<(-?)(["']?)([A-Za-z_]\w*)\2""")
+_FLAGS = re.compile(r"(?:--\S+\s+)*")
+
+
+@dataclass(frozen=True, slots=True)
+class Instruction:
+    line: int
+    word: str
+    flags: list[str]
+    rest: str
+    heredocs: list[tuple[str, str]]
+    """Each one's delimiter and text."""
+
+
+class _Refused(Exception):
+    pass
+
+
+def instructions(text: str) -> Iterator[Instruction]:
+    lines = iter(enumerate(text.split("\n"), 1))
+    for number, line in lines:
+        if not line.strip() or line.lstrip().startswith("#"):
+            continue
+        while line.rstrip().endswith("\\"):
+            line = line.rstrip()[:-1] + next((x for _, x in lines if x.strip()[:1] not in ("", "#")), "")
+        word, rest = [*line.split(None, 1), ""][:2]
+        flags = (_FLAGS.match(rest) or [""])[0]
+        heredocs = []
+        for tabs, _, end in _HEREDOC.findall(rest) if word.upper() in ("RUN", "COPY") else ():
+            body = iter(lambda: next(lines, (0, end))[1].lstrip("\t" * len(tabs)), end)  # noqa: B023
+            heredocs.append((end, "".join(f"{each}\n" for each in body)))
+        yield Instruction(number, word.upper(), flags.split(), rest[len(flags) :].strip(), heredocs)
+
+
+class Builder:
+    """`execute` runs a script in the image that is being made."""
+
+    def __init__(self, context: Path, state: ShellState, execute: Callable[[bytes], Ended]) -> None:
+        self._context, self.state, self._execute = context.resolve(), state, execute
+        self._arguments: set[str] = set()
+        self._begun = False
+
+    def build(self, dockerfile: Path) -> ShellState:
+        for each in instructions(dockerfile.read_text("utf-8-sig", "replace")):
+            try:
+                self._apply(each)
+            except (_Refused, ValueError, OSError) as error:
+                shown = " ".join(f"{each.word} {each.rest}".split())[:80]
+                raise RunError(
+                    "environment", f"line {each.line} of the Dockerfile ({shown}) {error}"
+                ) from None
+        variables = {k: v for k, v in self.state.variables.items() if k not in (*self._arguments, "OLDPWD")}
+        return ShellState(self.state.folder, variables)
+
+    def _apply(self, step: Instruction) -> None:
+        if step.word == "FROM":
+            if self._begun:
+                raise _Refused("begins a second stage, which needs `runtime: docker`")
+            self._begun = True
+        elif step.word == "WORKDIR":
+            folder = shlex.quote(self._expanded(step.rest.strip("\"'")))
+            self._run(f"mkdir -p -- {folder} && cd -- {folder}")
+        elif step.word in ("ENV", "ARG"):
+            self._export(step)
+        elif step.word == "RUN":
+            self._run(_command(step))
+        elif step.word in ("COPY", "ADD"):
+            self._copy(step)
+        elif step.word not in _IGNORED:
+            raise _Refused("needs `runtime: docker`")
+
+    def _export(self, step: Instruction) -> None:
+        name, value = [*step.rest.split(None, 1), ""][:2]
+        old_form = value if value[:1] in "\"'" else f'"{value}"'
+        self._run(f"export {step.rest}" if "=" in name or not value else f"export {name}={old_form}")
+        names = {word.partition("=")[0] for word in shlex.split(step.rest)}
+        self._arguments = self._arguments | names if step.word == "ARG" else self._arguments - names
+
+    def _copy(self, step: Instruction) -> None:
+        *sources, target = map(self._expanded, _as_list(step.rest) or shlex.split(step.rest))
+        if any(flag.startswith("--from") for flag in step.flags) or any("://" in each for each in sources):
+            raise _Refused("copies from elsewhere, which needs `runtime: docker`")
+        found: list[Path | bytes] = [text.encode() for _, text in step.heredocs]
+        found = found or [path for source in sources for path in self._matches(source)]
+        into = target.endswith("/") or len(found) > 1 or not self._status(f"test -d {shlex.quote(target)}")
+        target = posixpath.normpath(posixpath.join(self.state.folder, target))
+        files: list[tuple[Path | bytes, str]] = []
+        for each in found:
+            if isinstance(each, Path) and each.is_dir():
+                files += [(child, f"{target}/{child.name}") for child in sorted(each.iterdir())]
+                into = True
+            elif (
+                isinstance(each, Path)
+                and step.word == "ADD"
+                and re.search(r"\.(tar(\.\w+)?|tgz)$", each.name)
+            ):
+                raise _Refused("unpacks an archive. Use COPY and RUN tar, or `runtime: docker`")
+            else:
+                files.append((each, f"{target}/{each.name}" if into and isinstance(each, Path) else target))
+        folder = shlex.quote(target if into else posixpath.dirname(target))
+        self._require(self._execute(unpacking(files, f"mkdir -p -- {folder}")))
+        for mode in (flag.removeprefix("--chmod=") for flag in step.flags if flag.startswith("--chmod=")):
+            self._run(shlex.join(["chmod", "-R", mode, "--", *(path for _, path in files)]))
+
+    def _matches(self, source: str) -> list[Path]:
+        pattern = posixpath.normpath(source).lstrip("/")
+        if ".." in pattern.split("/"):
+            raise _Refused("copies from outside the environment's folder")
+        literal = self._context / pattern
+        found = [
+            path.resolve() if path.is_dir() else path
+            for path in ([literal] if literal.exists() else sorted(self._context.glob(pattern)))
+        ]
+        if not found or not all(path.resolve().is_relative_to(self._context) for path in found):
+            raise _Refused(f"finds no {source!r} in the environment's folder")
+        return found
+
+    def _expanded(self, text: str) -> str:
+        return Template(text).safe_substitute(self.state.variables)
+
+    def _status(self, command: str) -> int:
+        return self._execute(self.state.script(command)).status
+
+    def _run(self, command: str) -> None:
+        self._require(ended := self._execute(self.state.script(command)))
+        self.state = self.state.after(ended)
+
+    def _require(self, ended: Ended) -> None:
+        if ended.status or ended.exceeded:
+            said = " ".join(cut_in_the_middle(ended.stdout[-300:], 300).split())
+            raise _Refused(
+                f"{ended.exceeded or f'failed with status {ended.status}'}: {said}. With bubblewrap the "
+                "machine's own programs are read-only: to install others, use `runtime: docker`"
+            )
+
+
+def _as_list(text: str) -> list[str] | None:
+    with suppress(ValueError):
+        if isinstance(found := json.loads(text), list):
+            return [*map(str, found)]
+    return None
+
+
+def _command(step: Instruction) -> str:
+    """In a shell of its own, so that it changes neither the folder nor the variables."""
+    if arguments := _as_list(step.rest):
+        return shlex.join(["env", *arguments])
+    if _HEREDOC.fullmatch(step.rest):
+        return shlex.join(["bash", "-c", step.heredocs[0][1]])
+    return shlex.join(["bash", "-c", step.rest + "".join(f"\n{text}{end}" for end, text in step.heredocs)])

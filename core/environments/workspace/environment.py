@@ -1,0 +1,144 @@
+"""`environment: workspace` for one domain, and the shell tool of its teams."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+from misstep.environments.workspace.bubblewrap import PROGRAMS, Access
+from misstep.environments.workspace.exposure import private_files, require_hidden, task_exposure
+from misstep.environments.workspace.harbor import CONTEXT_KEY, HarborTask, task_folders
+from misstep.environments.workspace.layers import Bubblewrap
+from misstep.environments.workspace.programs import installation
+from misstep.environments.workspace.runtime import Limits, Runtime, Source
+from misstep.environments.workspace.shell import ShellState
+from misstep.environments.workspace.workspace import Workspace
+from misstep.recipe.domains import DomainSpec
+from misstep.records import Task, TaskView
+from misstep.records.errors import InputError, RunError
+from misstep.sandbox.machine import inherited_limit
+from misstep.sandbox.room import MIB, Disk
+from misstep.tools.functions import tool_of
+
+MEMORY_MB, COMMAND_SECONDS = 2048, 120.0
+
+
+class Workspaces:
+    """Opens a workspace for each episode of a domain. `folder` is the recipe's."""
+
+    def __init__(self, domain: DomainSpec, folder: Path) -> None:
+        assert domain.environment
+        self._domain, self._spec, self._folder = domain, domain.environment, folder.absolute()
+        self._harbor = self._path(domain.tasks.harbor) if domain.tasks and domain.tasks.harbor else None
+        self._files = self._path(self._spec.path) if self._spec.path else None
+        self.warnings: list[str] = []
+
+    def check(self, tasks: Sequence[Task]) -> None:
+        if self._files and not self._files.is_dir():
+            raise InputError(f"environment.path: there is no folder {self._files}.")
+        spec = self._spec
+        if self._files:
+            require_hidden("environment.path", self._files, private_files(self._domain, self._folder))
+        if spec.runtime == "bubblewrap":
+            lack = Disk.holding(Path(tempfile.gettempdir())).lack(spec.disk_mb * MIB)
+            if lack := lack or inherited_limit(spec.memory_mb or MEMORY_MB, spec.disk_mb, spec.processes):
+                raise InputError(f"This machine cannot give a workspace what it may use: {lack}.")
+        self.warnings = self._runtime.check()
+
+    def check_unchanged(self, tasks: Sequence[Task]) -> None:
+        """For tasks that come from a release."""
+        for task in map(TaskView.of, tasks) if self._harbor else ():
+            if HarborTask.at(self.task_folder(task)).version() != task.context.get(CONTEXT_KEY):
+                raise InputError(
+                    f"The task {self.task_folder(task)} has changed since the release was built."
+                )
+
+    def task_folder(self, task: TaskView) -> Path:
+        if task.id not in self._task_folders:
+            raise InputError(f"{self._harbor} has no task {task.id!r}.")
+        return self._task_folders[task.id].resolve()
+
+    @contextmanager
+    def open(self, task: TaskView) -> Iterator[Workspace]:
+        spec, folder = self._spec, self.task_folder(task) if self._harbor else None
+        source, seconds, memory, variables = Source(self._files, spec.image), COMMAND_SECONDS, MEMORY_MB, {}
+        if folder:
+            if exposure := task_exposure(folder):
+                raise RunError("environment", exposure)
+            harbor = HarborTask.at(folder)
+            source, own = harbor.source, harbor.settings.environment
+            seconds, memory, variables = (
+                harbor.settings.agent.timeout_sec or seconds,
+                own.memory_mb or memory,
+                own.env,
+            )
+        limits = Limits(spec.memory_mb or memory, spec.disk_mb, spec.processes)
+        with self._runtime.open(source, limits) as sandbox:
+            sandbox.first = ShellState(sandbox.first.folder, {**sandbox.first.variables, **variables})
+            workspace = Workspace(sandbox, spec.timeout or seconds, spec.output, folder, spec.network)
+            with workspace.closing():
+                yield workspace
+
+    @cached_property
+    def _runtime(self) -> Runtime:
+        spec = self._spec
+        if spec.runtime != "bubblewrap":
+            from misstep.environments.workspace.containers import Containers
+
+            return Containers(spec.runtime, spec.network)
+        mounts, named = self._mounts(), [*map(self._path, spec.mounts)]
+        access = Access(spec.network, mounts, [mount for mount in mounts if mount not in named])
+        # A running program's files can be changed from outside only if they are no overlay.
+        return Bubblewrap(access, spec.overlay and not self._domain.command)
+
+    @cached_property
+    def _task_folders(self) -> dict[str, Path]:
+        return task_folders(self._harbor) if self._harbor else {}
+
+    def _mounts(self) -> list[Path]:
+        own = installation(self._domain.command, self._folder) if self._domain.command else []
+        named = [*map(self._path, self._spec.mounts)]
+        # A virtual environment needs the Python that it was made with.
+        pythons = [
+            installation([str(each / "bin/python")], each) for each in named if (each / "pyvenv.cfg").exists()
+        ]
+        wanted = [*named, *own, *(path for found in pythons for path in found)]
+        shown = [Path("/", name) for name in PROGRAMS]
+        # A task's folder may be a link to one elsewhere.
+        tasks = [folder.resolve() for folder in self._task_folders.values()]
+        hidden = {self._folder.resolve(): "the recipe", Path.home().resolve(): "the home folder"}
+        hidden |= dict.fromkeys(tasks, "a task's tests and solution")
+        hidden |= private_files(self._domain, self._folder)
+        for mount in wanted:
+            if not mount.exists():
+                raise InputError(f"environment.mounts: there is no {mount}.")
+            real = mount.resolve()
+            for path, what in hidden.items():
+                if path.is_relative_to(real) or (real.is_relative_to(path) and path in tasks):
+                    raise InputError(
+                        f"environment.mounts: {mount} would show {what} to the agent. Name a smaller folder."
+                    )
+        for path, what in hidden.items():
+            if any(map(path.is_relative_to, shown)):
+                raise InputError(
+                    f"{path} lies among the machine's programs, so the agent would see {what}. Move it."
+                )
+        unique = list(dict.fromkeys(wanted))
+        return [
+            m
+            for m in unique
+            if not any(m != other and m.is_relative_to(other) for other in [*unique, *shown])
+        ]
+
+    def _path(self, written: str) -> Path:
+        return Path(os.path.normpath(self._folder / Path(written).expanduser()))
+
+
+def bash(command: str, env: Workspace) -> str:
+    """Run a bash command. The working folder and exported variables last. Background processes do not."""
+    return str(env.run(command))
+
+
+BASH = tool_of(bash, needs="workspace")

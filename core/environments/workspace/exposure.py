@@ -1,0 +1,140 @@
+"""Refuses to show an agent what holds answers: tasks, tests, solutions, reviews and earlier builds."""
+
+import filecmp
+import os
+import stat
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from misstep.environments.workspace.harbor import task_folders
+from misstep.recipe.domains import DomainSpec
+from misstep.recipe.recipe import Recipe
+from misstep.records.errors import InputError
+from misstep.tasks.paths import find_file
+from misstep.tasks.presets import preset_named
+
+Private = Mapping[Path, str]
+"""Files and folders, with no link in their paths, and what each holds."""
+_ANSWERS = "the tasks' answers"
+_TESTS = "a task's tests and solution"
+_BUILDS = "the answers in Misstep's output"
+
+
+def check_recipe(recipe: Recipe, file: Path | None, folder: Path, out: Path | None) -> None:
+    """No workspace may show a private file of any domain. `folder` is the recipe's."""
+    workspaces = {name: spec for name, spec in recipe.domains.items() if spec.in_workspace}
+    if not workspaces:
+        return
+    private: dict[Path, str] = {}
+    for spec in recipe.domains.values():
+        private |= private_files(spec, folder)
+    for written in recipe.review.paths if recipe.review else ():
+        private[_real(folder, written)] = "the review of earlier runs"
+    if file:
+        private[file.resolve()] = "the recipe"
+    if out:
+        private[out.resolve()] = _BUILDS
+    # A task that shows its own tests is set aside, and stops no other: see `task_exposure`.
+    beyond_tasks = {path: what for path, what in private.items() if what != _TESTS}
+    for name, spec in workspaces.items():
+        environment = spec.environment
+        assert environment
+        for task in _harbor_folders(spec, folder):
+            require_hidden(f"domains.{name}: tasks.harbor", task / "environment", beyond_tasks)
+        if environment.path:
+            require_hidden(f"domains.{name}: environment.path", _real(folder, environment.path), private)
+        for mount in environment.mounts:
+            require_hidden(f"domains.{name}: environment.mounts", _real(folder, mount), private)
+
+
+def private_files(domain: DomainSpec, folder: Path) -> dict[Path, str]:
+    """A task's folder, or a part of it, may be a link to somewhere else."""
+    private: dict[Path, str] = {}
+    for task in _harbor_folders(domain, folder):
+        private |= _graded_by(task)
+    source = domain.tasks
+    if source and source.path:
+        written = source.path.removeprefix("file://")
+        if "://" not in written:
+            preset = preset_named(source.preset) if source.preset else None
+            # A worker on another machine may lack the file.
+            with suppress(InputError), ExitStack() as held:
+                private[find_file(written, folder, preset, held).resolve()] = _ANSWERS
+    return private
+
+
+def require_hidden(key: str, shown: Path, private: Private) -> None:
+    """Raises InputError if `shown` holds something private, lies in it, or has a copy of the task file.
+
+    A link within `shown` gives nothing away, since it is not followed out of the workspace.
+    """
+    if found := _by_place(shown.resolve(), private) or _by_content(shown.resolve(), private):
+        raise InputError(
+            f"{key}: {shown} would show {found[1]} to the agent, in {found[0]}. "
+            "Move that elsewhere, or name a smaller folder."
+        )
+
+
+def task_exposure(task: Path) -> str | None:
+    """Says so if a Harbor task's own environment holds its tests or its solution."""
+    if found := _by_place((task / "environment").resolve(), _graded_by(task)):
+        return f"its environment would show {found[1]} to the agent, in {found[0]}"
+    return None
+
+
+def _harbor_folders(domain: DomainSpec, folder: Path) -> list[Path]:
+    if not (domain.tasks and domain.tasks.harbor):
+        return []
+    return list(task_folders(_real(folder, domain.tasks.harbor)).values())
+
+
+def _graded_by(task: Path) -> dict[Path, str]:
+    parts = [task / name for name in ("tests", "tests/test.sh", "solution", "solution/solve.sh")]
+    return {part.resolve(): _TESTS for part in parts if part.exists()}
+
+
+def _by_place(shown: Path, private: Private) -> tuple[Path, str] | None:
+    for path, what in private.items():
+        if path.is_relative_to(shown):
+            return path, what
+        # A user may keep files of their own in the output folder. Misstep's are found by their content.
+        if shown.is_relative_to(path) and what != _BUILDS:
+            return shown, what
+    return None
+
+
+def _by_content(shown: Path, private: Private) -> tuple[Path, str] | None:
+    """A copy or a hard link of a task file, an output folder, or a release."""
+    answers = {path: path.stat().st_size for path, what in private.items() if what == _ANSWERS}
+    for inside, folders, names in os.walk(shown):
+        here = Path(inside)
+        if _is_output(here, {*folders, *names}):
+            return here, _BUILDS
+        for name in names:
+            if answers and _is_copy(here / name, answers):
+                return here / name, _ANSWERS
+    return None
+
+
+def _is_copy(file: Path, sizes: Mapping[Path, int]) -> bool:
+    with suppress(OSError):
+        status = file.lstat()
+        alike = [path for path, size in sizes.items() if size == status.st_size]
+        return stat.S_ISREG(status.st_mode) and any(filecmp.cmp(path, file, shallow=False) for path in alike)
+    return False
+
+
+def _is_output(folder: Path, names: set[str]) -> bool:
+    if "journal.sqlite" in names and names & {"partitions", "releases", "state.json"}:
+        return True
+    manifest = folder / "manifest.json"
+    return (
+        {"manifest.json", "data"} <= names
+        and manifest.is_file()
+        and b'"misstep_version"' in manifest.read_bytes()
+    )
+
+
+def _real(folder: Path, written: str) -> Path:
+    return (folder / Path(written).expanduser()).resolve()

@@ -1,0 +1,123 @@
+"""Harbor task folders: an instruction, an environment, tests and a reference solution."""
+
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import orjson
+from pydantic import BaseModel, PositiveFloat, PositiveInt, ValidationError
+
+from misstep.environments.workspace.files import Reader
+from misstep.environments.workspace.runtime import Source
+from misstep.records import Task
+from misstep.records.errors import InputError
+from misstep.records.ids import digest
+
+CONTEXT_KEY = "harbor"
+
+
+class _Phase(BaseModel):
+    timeout_sec: PositiveFloat | None = None
+    env: dict[str, str] = {}
+
+
+class _Environment(BaseModel):
+    build_timeout_sec: PositiveFloat = 600
+    docker_image: str | None = None
+    workdir: str | None = None
+    memory_mb: PositiveInt | None = None
+    env: dict[str, str] = {}
+
+
+class Settings(BaseModel):
+    """What Misstep reads of `task.toml`."""
+
+    agent: _Phase = _Phase()
+    verifier: _Phase = _Phase()
+    solution: _Phase = _Phase()
+    environment: _Environment = _Environment()
+    steps: list[object] = []
+
+
+@dataclass(frozen=True, slots=True)
+class HarborTask:
+    folder: Path
+    settings: Settings
+
+    @classmethod
+    def at(cls, folder: Path) -> Self:
+        file = folder / "task.toml"
+        try:
+            settings = Settings.model_validate(
+                tomllib.loads(file.read_text("utf-8-sig")) if file.exists() else {}
+            )
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise InputError(f"{file}: {'.'.join(map(str, first['loc']))}: {first['msg']}.") from None
+        except (ValueError, OSError) as error:
+            raise InputError(f"{file} cannot be read as TOML in UTF-8: {error}.") from None
+        return cls(folder, settings)
+
+    @property
+    def source(self) -> Source:
+        own, folder = self.settings.environment, self.folder / "environment"
+        return Source(
+            folder if folder.is_dir() else None, own.docker_image, own.workdir, own.build_timeout_sec
+        )
+
+    @property
+    def has_solution(self) -> bool:
+        return (self.folder / "solution/solve.sh").is_file()
+
+    def version(self) -> str:
+        """Changes with the environment, the tests and the settings. The solution plays no part in a run."""
+        trees = [
+            Reader(folder).read(lambda name, block: None) if (folder := self.folder / part).is_dir() else {}
+            for part in ("environment", "tests")
+        ]
+        nodes = [
+            [ascii((p, kind, mode & 0o100, data)) for p, (kind, mode, _, data) in sorted(t.items())]
+            for t in trees
+        ]
+        return digest(nodes, self.settings.model_dump(exclude={"solution"}, exclude_defaults=True))
+
+
+def task_folders(root: Path) -> dict[str, Path]:
+    """By the task's id. `root` holds task folders up to three levels down, or is one."""
+    if not root.is_dir():
+        raise InputError(f"there is no folder {root}.")
+    found, waiting = {}, [root]
+    while waiting:
+        folder = waiting.pop()
+        if any((folder / name).exists() for name in ("task.toml", "instruction.md")):
+            found[root.resolve().name if folder == root else folder.relative_to(root).as_posix()] = folder
+        elif len(folder.relative_to(root).parts) < 3:
+            waiting += [child for child in folder.iterdir() if child.is_dir() and child.name[0] != "."]
+    if not found:
+        raise InputError(f"{root} holds no Harbor task: a folder with instruction.md, task.toml and tests/.")
+    return dict(sorted(found.items()))
+
+
+def read_task(name: str, folder: Path) -> Task:
+    harbor = HarborTask.at(folder)
+    if harbor.settings.steps or any((folder / "environment").glob("*compose.y*ml")):
+        raise InputError(
+            f"{folder} has several steps or several containers, which Misstep cannot run. Move it away."
+        )
+    for needed in ("instruction.md", "tests/test.sh"):
+        if not (folder / needed).is_file():
+            raise InputError(f"{folder} has no {needed}.")
+    try:
+        question, version = (folder / "instruction.md").read_text("utf-8-sig").strip(), harbor.version()
+    except UnicodeDecodeError:
+        raise InputError(f"{folder / 'instruction.md'} is not UTF-8. Save it as that.") from None
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename}: {error.strerror}.") from None
+    if not question:
+        raise InputError(f"{folder / 'instruction.md'} is empty.")
+    if b"\r\n" in (folder / "tests/test.sh").read_bytes():
+        raise InputError(
+            f"{folder / 'tests/test.sh'} has Windows line endings, which bash cannot run. Save it with LF."
+        )
+    return Task(name, question, "", orjson.dumps({CONTEXT_KEY: version}).decode())

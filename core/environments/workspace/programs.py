@@ -1,0 +1,77 @@
+"""Finds the files that a user's `command` needs, so that a workspace can be shown those and no others."""
+
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from misstep.environments.workspace.bubblewrap import PATH, PROGRAMS
+
+
+def arguments_of(command: Sequence[str], folder: Path) -> list[str]:
+    """With the whole path of the program, and of each file beside the recipe that it names."""
+    found = shutil.which(folder / command[0] if os.sep in command[0] else command[0]) or command[0]
+    links = [*_links(Path(os.path.abspath(found)))]  # noqa: PTH100
+    # A link that is mounted alone becomes a copy, which would not find the rest of its package.
+    program = next((each for each in links if _root_of(each) != each or _is_shown(each)), links[-1])
+    named = [os.path.normpath(folder / each) if _is_file(folder / each) else each for each in command[1:]]
+    return [str(program), *named]
+
+
+def installation(command: Sequence[str], folder: Path) -> list[Path]:
+    program, *others = arguments_of(command, folder)
+    scripts = [path for path in map(Path, others) if path.is_absolute() and _is_file(path)]
+    programs = [each for needed in _needed_by(Path(program)) for each in _links(needed)]
+    return [*dict.fromkeys(_root_of(each) for each in programs if not _is_shown(each)), *scripts]
+
+
+def program_folders(program: str) -> list[str]:
+    """Where the program and its interpreter lie."""
+    return [*dict.fromkeys(str(each.parent) for each in _needed_by(Path(program)))]
+
+
+def _needed_by(program: Path, depth: int = 4) -> Iterator[Path]:
+    """The program, and its interpreters."""
+    if not (depth and program.is_file()):
+        return
+    yield program
+    if (python := _root_of(program) / "bin/python").is_file():
+        yield python
+    with program.open("rb") as file:
+        first = os.fsdecode(file.readline(300))
+    words = [word for word in first[2:].split() if word[0] != "-"] if first.startswith("#!") else []
+    searched = bool(words) and words[0].endswith("/env")
+    for name in words[searched:][:1]:
+        if not (searched and shutil.which(name, path=PATH)) and (interpreter := shutil.which(name)):
+            yield from _needed_by(Path(interpreter), depth - 1)
+
+
+def _links(path: Path) -> Iterator[Path]:
+    """The path, and each one that it leads to."""
+    yield path
+    while path.is_symlink() and path.exists():
+        target = Path(os.path.normpath(path.parent / path.readlink()))
+        yield (path := target if target.exists() else path.resolve())
+
+
+def _is_shown(path: Path) -> bool:
+    """Whether every workspace has it, as one of the machine's programs."""
+    return path.parts[1] in PROGRAMS or path.parent == Path("/etc/alternatives")
+
+
+def _root_of(program: Path) -> Path:
+    """A virtual environment, a tree of Node packages, a language's own folder, or else the file alone."""
+    packages = [each for each in program.parents if each.name == "node_modules"]
+    prefix = program.parent.parent
+    if program.parent.name == "bin" and (
+        (prefix / "pyvenv.cfg").exists()
+        or any(prefix.glob("lib/python3*/os.py"))
+        or (prefix / "include/node").is_dir()
+    ):
+        return prefix
+    return packages[-1] if packages else program
+
+
+def _is_file(path: Path) -> bool:
+    """An argument may be too long for a path."""
+    return os.path.isfile(path)  # noqa: PTH113

@@ -1,0 +1,107 @@
+"""Puts the pages together. Their policy lets nothing load, and nothing run but their own script."""
+
+import base64
+import hashlib
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+
+import orjson
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from misstep.analysis.patterns.patterns import patterns_of
+from misstep.analysis.patterns.tasks import always_failing
+from misstep.recipe.review import REVIEW_VERSION
+from misstep.records.taxonomy import MODES
+from misstep.release.release import Release
+from misstep.release.review import decisions_in
+from misstep.report import charts
+from misstep.report.sample import sample_runs
+from misstep.storage.files import write_text
+
+MAX_LISTED = 40
+"""Patterns of each kind, and tasks that always fail."""
+_STATUSES = {"failures": "labelled", "unresolved": "unresolved", "successes": "success"}
+
+
+def write_report(release: Release, path: Path) -> None:
+    manifest = release.manifest
+    with release.reading() as connection:
+        patterns, failing = patterns_of(release, connection), always_failing(release, connection)
+        natural, injected = ([each for each in patterns if each.injected == kind] for kind in (False, True))
+        listed = natural[:MAX_LISTED] + injected[:MAX_LISTED]
+        # Every link on the page must lead to a run that the list holds.
+        linked = [example.run_id for pattern in listed for example in pattern.examples]
+        linked += [task.run_ids[0] for task in failing[:MAX_LISTED]]
+        samples = {status: sample_runs(connection, config, linked) for config, status in _STATUSES.items()}
+        decisions = decisions_in(release, connection)
+    pattern_of = {run: pattern.id for pattern in listed for run in pattern.run_ids}
+    runs = [
+        row | {"status": status} | ({"pattern": pattern_of[row["id"]]} if row["id"] in pattern_of else {})
+        for status, (rows, _) in samples.items()
+        for row in rows
+    ]
+    data = {
+        "runs": runs,
+        "modes": {name: mode.meaning for name, mode in MODES.items()},
+        "patterns": [[pattern.id, pattern.name] for pattern in listed],
+        "review": {"format_version": REVIEW_VERSION, "release": manifest.release, "decisions": decisions},
+    }
+    write_page(
+        "page",
+        path,
+        ("failures.css",),
+        ("diff.js", "failure.js", "chance.js", "review.js", "list.js"),
+        manifest=manifest,
+        total=samples["labelled"][1],
+        runs=len(runs),
+        sampled={
+            status: (len(rows), total) for status, (rows, total) in samples.items() if len(rows) < total
+        },
+        natural=natural,
+        injected=injected,
+        failing=failing,
+        most=MAX_LISTED,
+        funnel=charts.funnel(manifest),
+        balance=charts.balance(manifest),
+        unresolved=charts.ranked(manifest.unresolved),
+        stages=charts.tokens_by_stage(manifest),
+        # With no "<" in it, the data cannot end its element.
+        data=orjson.dumps(data).decode().replace("<", "\\u003c"),
+    )
+
+
+def write_page(
+    name: str, path: Path, styles: Sequence[str] = (), scripts: Sequence[str] = (), **values: object
+) -> None:
+    style, script = _source("page.css", *styles), _source(*scripts)
+    templates = Environment(
+        loader=PackageLoader("misstep.report", "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {
+        "number": charts.number,
+        "percent": "{:.0%}".format,
+        "points": lambda share: f"{100 * share:+.1f}",
+        "p": "{:.2g}".format,
+    }
+    policy = (
+        f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; "
+        "base-uri 'none'; form-action 'none'"
+    )
+    page = templates.get_template(f"{name}.html.jinja").render(
+        values, style=style, script=script, policy=policy
+    )
+    write_text(path, page)
+
+
+def _source(*names: str) -> str:
+    folder = files("misstep.report") / "templates"
+    return "\n".join((folder / f"{name}.jinja").read_text(encoding="utf-8") for name in names)
+
+
+def _hash(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

@@ -1,0 +1,148 @@
+"""A domain ready to play: its system, its environment and its grader."""
+
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from copy import copy
+from functools import cached_property, partial
+from pathlib import Path
+
+from misstep.agents.teams.conversation import Team
+from misstep.agents.teams.simulated_user import uses_private_facts
+from misstep.agents.teams.topologies import play_team
+from misstep.environments import make_environment
+from misstep.episodes.episode import Episode, Rules
+from misstep.episodes.matching import Matcher
+from misstep.graders import make_grader
+from misstep.graders.gold_check import gold_warnings
+from misstep.models.caller import Models
+from misstep.models.slots import Slots
+from misstep.recipe.domains import DomainSpec
+from misstep.recipe.environments import EnvironmentSpec
+from misstep.recipe.tasks import GraderSpec
+from misstep.recipe.user_code import Load, load_function, load_reference
+from misstep.records import Entry, Task, TaskView
+from misstep.records.errors import InputError, RunError, suggest
+from misstep.records.scrub import Scrubber
+from misstep.user_code.threads import Raised, within
+
+
+class Domain:
+    """What all episodes of one domain share in one process."""
+
+    def __init__(
+        self,
+        name: str,
+        spec: DomainSpec,
+        folder: Path,
+        *,
+        first_model: str,
+        scrub: Scrubber,
+        key_variables: Collection[str] = (),
+        load: Load = load_reference,
+    ) -> None:
+        """Relative paths begin at `folder`, and `load` finds each function that `spec` names."""
+        self.name, self.spec, self._folder = name, spec, folder
+        named = spec.environment is not None
+        grader = spec.grader or GraderSpec(name="exact")
+        self.grader, self._grader_name = make_grader(grader, named, load), grader.name
+        self.matcher = Matcher(spec.ignore, scrub)
+        self.rules = Rules(spec.max_steps, self.matcher, spec.all_roles)
+        self.team = Team(spec.team, first_model, named) if spec.team else None
+        self._system: Callable[[Episode], Awaitable[str]]
+        self._check_command: Callable[[Sequence[Task]], None] | None = None
+        if spec.system:
+            from misstep.agents.gateway.system import UserSystem
+
+            self._system = UserSystem(spec, load)
+        elif spec.command:
+            from misstep.agents.gateway.command import CommandSystem
+
+            self._system = command = CommandSystem(spec, folder, key_variables)
+            self._check_command = command.check
+        tools = self.team.tools if self.team else []
+        served = spec.tools != "live" or spec.in_workspace
+        self.tools_on_tape = served and not any(t.uses_env and t.uses_state for t in tools)
+        """Whether a replay can leave out the prefix's calls on the environment, given a snapshot."""
+        self._needs = {f"The tool {tool.name}": tool.needs for tool in tools if tool.needs}
+        self._needs |= {"The support grader": "shop"} if grader.name == "support" else {}
+        self._needs |= {"The sql grader": "sqlite"} if grader.name == "sql" else {}
+        implied = EnvironmentSpec(kind="shop") if "shop" in self._needs.values() else None
+        chosen = spec.environment or implied
+        self.environment = make_environment(chosen, folder, spec, load) if chosen else None
+        self.workspaces = self.environment.workspaces if self.environment else None
+        self._reset = load_function(spec.reset, "task", load=load) if spec.reset else None
+        self._gate: Slots | None = None
+
+    @cached_property
+    def without_overlay(self) -> "Domain | None":
+        """The same domain on plain copies of its images. None if it has no overlays."""
+        spec = self.spec.environment
+        if (
+            not (spec and self.workspaces and spec.runtime == "bubblewrap" and spec.overlay)
+            or self.spec.command
+        ):
+            return None
+        plain = copy(self)
+        spec = spec.model_copy(update={"overlay": False})
+        plain.spec = self.spec.model_copy(update={"environment": spec})
+        plain.environment = make_environment(spec, self._folder, plain.spec)
+        plain.workspaces = plain.environment.workspaces
+        return plain
+
+    def check(self, tasks: Sequence[Task]) -> list[str]:
+        """Raise InputError if these tasks cannot be run and graded on this machine. Returns warnings."""
+        for who, kind in self._needs.items():
+            if not self.environment or self.environment.name != kind:
+                form = "{kind: sqlite, path: ...}" if kind == "sqlite" else kind
+                raise InputError(f"{who} needs `environment: {form}`.")
+        self.grader.check(tasks)
+        if self.environment:
+            self.environment.check(tasks)
+        if self._check_command:
+            if self.environment and self.environment.name == "shop":
+                raise InputError("A `command` cannot reach the shop, which lies in memory. Use a `system`.")
+            self._check_command(tasks)
+        if self.team:
+            self.team.check()
+            names = [agent.name for agent in self.team.agents]
+            for name in (name for name in self.spec.roles if name not in names):
+                raise InputError(f"roles: the team has no agent {name!r}. {suggest(name, names)}")
+        doubts = gold_warnings(self._grader_name, self.grader, tasks, self.environment)
+        return [*doubts, *(self.workspaces.warnings if self.workspaces else [])]
+
+    async def play(self, episode: Episode, advice: str = "") -> str:
+        """The agents' answer. `advice` is the end of the question, where a retry has added some for them."""
+        return await (play_team(self.team, episode, advice) if self.team else self._system(episode))
+
+    def uses_private_facts(self, task: Task, entry: Entry, repair: str) -> bool:
+        """Whether a repair of this step holds what the agent's simulated user had not yet told it."""
+        if not (self.team and self.team.topology == "conversation"):
+            return False
+        return uses_private_facts(self.team, task, entry, repair, self.grader.states_answer)
+
+    def gate(self, models: Models) -> Slots | None:
+        """Limits the episodes that hold a thread, a process or an environment at once.
+
+        By default there are no more than the models have slots, so that no client times out in the queue.
+        """
+        if self._gate is None and (self.spec.has_own_agents or self.environment):
+            self._gate = Slots(1)
+            self.fit_gate(models)
+        return self._gate
+
+    def fit_gate(self, models: Models) -> None:
+        """To the slots that this worker has now."""
+        if self._gate:
+            slots = sum(model.slots.size for model in models.by_name.values())
+            self._gate.resize(self.spec.max_parallel or max(slots, 1))
+
+    @property
+    def episodes_wanting_slots(self) -> int:
+        wanted = self._gate.wanted if self._gate else 0
+        return min(wanted, self.spec.max_parallel or wanted)
+
+    async def reset(self, task: Task) -> None:
+        if self._reset is None:
+            return
+        name, reset = str(self.spec.reset), partial(self._reset, TaskView.of(task))
+        if isinstance(result := await within(self.spec.timeout, reset, name), Raised):
+            raise RunError("system", f"{name} raised {result}")

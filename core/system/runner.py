@@ -1,0 +1,134 @@
+"""Plays episodes: opens the environment, runs the agents and grades the run."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from misstep.agents.gateway.taped import attach_context
+from misstep.environments.opened import opened
+from misstep.episodes.calls import LiveCalls
+from misstep.episodes.episode import Episode
+from misstep.episodes.prefix import Fork
+from misstep.episodes.snapshots import Snapshots
+from misstep.graders.base import Grade, Submission
+from misstep.graders.rubric import RubricGrader
+from misstep.models.caller import Caller
+from misstep.models.replies import without_thinking
+from misstep.records import Action, Outcome, Request, Run, Task, TaskView
+from misstep.records.errors import ErrorKind, LimitReached, RunError
+from misstep.records.ids import digest
+from misstep.system.domain import Domain
+
+# A workspace holds its commands, its tests and its image to their own limits, and they wait for their turn.
+WORKSPACE_SECONDS = 7200
+
+
+@dataclass(frozen=True, slots=True)
+class Played:
+    run: Run
+    fork_step: int | None
+    live_calls: int
+    action: Action | None = None
+    """What stood at the fork, quoting the ids of the run that was forked."""
+    branch: str | None = None
+    """Names the steps of a replay that came back without them."""
+    calls: LiveCalls | None = None
+    """None for a run that was journalled without them."""
+
+
+@dataclass
+class TaskRunner:
+    """Runs the agents of one domain on one task."""
+
+    domain: Domain
+    task: Task
+    caller: Caller
+    graded_as: Task | None = None
+    """The task as the grader sees it, if the agents are given another."""
+    _grades: dict[str, Grade] = field(default_factory=dict)
+
+    async def play(self, sample: str, fork: Fork | None = None, keep_tape: bool = True) -> Played:
+        """Run the agents once: from the start, or as a replay. The same `sample` draws the same seeds.
+
+        Without `keep_tape` the run comes back with no steps, and takes no snapshots.
+        """
+        episode = self.new_episode(sample, self.key_of(sample, fork, keep_tape), fork)
+        return await self.play_episode(episode, keep_tape)
+
+    async def follow_tape(self, sample: str, run: Run, step: int) -> Run:
+        """Fork a run and give it its own later replies. No model is called, and nothing is journalled."""
+        episode = self.new_episode(sample, sample, Fork(run.tape, step, run.tape[step].action, on_tape=True))
+        # A model's verdict would be a new draw, and would read only the answer.
+        verdict = Grade(run.outcome == "success") if isinstance(self.domain.grader, RubricGrader) else None
+        played = await self.play_episode(episode, keep_tape=False, verdict=verdict)
+        return replace(played.run, tape=episode.tape)
+
+    def key_of(self, sample: str, fork: Fork | None, keep_tape: bool) -> str:
+        return digest(self.caller.scope.code, self.task, sample, fork and (fork.step, fork.action), keep_tape)
+
+    def new_episode(self, sample: str, key: str, fork: Fork | None) -> Episode:
+        episode = Episode(self.task, sample, key, self.caller, self.domain.rules, fork)
+        episode.tools.timeout = self.domain.spec.timeout
+        return episode
+
+    async def play_episode(self, episode: Episode, keep_tape: bool, verdict: Grade | None = None) -> Played:
+        fork = episode.fork
+        answer = ""
+        advice = self.task.question.removeprefix((self.graded_as or self.task).question)
+        outcome: Outcome
+        kind: ErrorKind | None = None
+        try:
+            async with self._prepared(episode, fork, keep_tape):
+                try:
+                    answer = without_thinking(await self.domain.play(episode, advice))
+                except LimitReached as limit:
+                    episode.check_played()
+                    grade = Grade(False, str(limit))
+                else:
+                    episode.check_played()
+                    grade = verdict or await self._grade(answer, episode)
+            outcome, feedback = "success" if grade.passed else "failure", grade.feedback
+        except RunError as error:
+            outcome, feedback, kind = "error", error.detail, error.kind
+        tape, at = episode.tape, episode.fork_step
+        run_id = digest(episode.sample, [entry.action.content for entry in tape])
+        run = Run(run_id, self.task.id, outcome, answer, tape if keep_tape else (), feedback, kind)
+        action = (
+            self.domain.matcher.moved(tape[at], fork.tape[fork.step]) if fork and at is not None else None
+        )
+        return Played(run, at, episode.live_calls, action, calls=episode.calls)
+
+    @asynccontextmanager
+    async def _prepared(self, episode: Episode, fork: Fork | None, keep_tape: bool) -> AsyncIterator[None]:
+        """The episode keeps its turn and its environment until it has been graded."""
+        domain = self.domain
+        async with AsyncExitStack() as held:
+            if gate := domain.gate(self.caller.models):
+                await gate.acquire(self.caller.priority)
+                held.callback(gate.release)
+            # Wrapped tools that the reset, the environment or the grader call are no steps.
+            attach_context(None)
+            await domain.reset(self.task)
+            if domain.environment:
+                seconds = domain.spec.timeout + WORKSPACE_SECONDS * domain.spec.in_workspace
+                opening = opened(domain.environment, TaskView.of(self.task), seconds)
+                episode.tools.environment = environment = await held.enter_async_context(opening)
+                episode.snapshots = Snapshots(
+                    environment, self.caller.models.outbox, keep_tape, self.caller.scope.owner
+                )
+                await episode.snapshots.start(fork, domain.tools_on_tape, at_once=domain.team is not None)
+            yield
+
+    async def _grade(self, answer: str, episode: Episode) -> Grade:
+        grader = self.domain.grader
+        if grader.pure and answer in self._grades:
+            return self._grades[answer]
+        task, ask = self.graded_as or self.task, partial(self._ask, episode)
+        grade = await grader.grade(Submission(task, answer, episode.environment, ask, episode.tools.timeout))
+        return self._grades.setdefault(answer, grade) if grader.pure else grade
+
+    async def _ask(self, episode: Episode, model: str, request: Request) -> str:
+        """Each run's verdict is a draw of its own."""
+        episode.models.add(model)
+        return without_thinking((await self.caller.ask(model, request, ("grade", episode.sample))).text)

@@ -1,0 +1,144 @@
+"""Multiple-choice files: the options that a row has, and which of them its answer names."""
+
+import ast
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from string import ascii_uppercase
+
+from misstep.recipe.tasks import AnswerIs, TaskSource
+from misstep.records.errors import InputError
+from misstep.tasks.columns import Column
+from misstep.tasks.rows import Row, RowProblem
+
+_LETTERS = ascii_uppercase
+_MEANINGS: dict[AnswerIs, str] = {
+    "letter": "an option's letter",
+    "text": "an option's text",
+    "index": "an index from 0",
+    "number": "a number from 1",
+}
+Options = dict[str, str]
+"""Each text by the file's own label for it, or else by its letter."""
+
+
+def option_columns(source: TaskSource) -> list[Column]:
+    if isinstance(named := source.options, str):
+        return [Column("options", (named,), True, "options")]
+    if isinstance(named, tuple):
+        return [
+            Column(f"option {x}", (name,), True, "options") for x, name in zip(_LETTERS, named, strict=False)
+        ]
+    if (
+        named is False
+        or source.tests
+        or {"options", "choices"} & {name.casefold() for name in source.context}
+    ):
+        return []
+    own = [
+        Column(f"option {x}", (f"option {x}", f"option{x}", f"choice {x}", x), False) for x in _LETTERS[:10]
+    ]
+    return [Column("options", ("options", "choices"), False), *own]
+
+
+def has_options(row: Row) -> bool:
+    return "options" in row.cells or {"option A", "option B"} <= row.cells.keys()
+
+
+def options_in(row: Row) -> Options:
+    if "options" in row.cells:
+        options = _labelled(_parsed(row.value("options")))
+    else:
+        options = {x: text for x in _LETTERS if (text := row.raw(f"option {x}").strip())}
+    if not 2 <= len(options) <= len(_LETTERS):
+        raise RowProblem("the options must be a list of 2 to 26 texts.")
+    return options
+
+
+def position_of(answer: str, options: Options, meaning: AnswerIs) -> int | None:
+    if meaning == "letter":
+        named = re.fullmatch(r"(?i:option )?\(?(\w)(?:[.):] *(.*))?", answer, re.DOTALL)
+        label = named[1].upper() if named else ""
+        fits = named and label in options and named[2] in (None, "", options[label])
+        return list(options).index(label) if fits else None
+    if meaning == "text":
+        return next((at for at, text in enumerate(options.values()) if text == answer), None)
+    position = int(float(answer)) - (meaning == "number") if re.fullmatch(r"[0-9]{1,2}(\.0)?", answer) else -1
+    return position if 0 <= position < len(options) else None
+
+
+def meaning_of(rows: Sequence[Row], source: TaskSource, warnings: list[str]) -> AnswerIs | None:
+    """How the answers name their options. None if these are no multiple-choice tasks after all."""
+    read = []
+    for row in rows:
+        with suppress(RowProblem):
+            read.append((row.text("answer"), options_in(row)))
+    named = {meaning: [position_of(*each, meaning) for each in read] for meaning in _MEANINGS}
+    fitting = {meaning: len(found) - found.count(None) for meaning, found in named.items()}
+    listed = "options" in rows[0].cells
+    best = [meaning for meaning, count in fitting.items() if count == max(fitting.values())]
+    if source.answer_is:
+        return source.answer_is
+    # Columns named A and B may as well be the numbers of a sum.
+    if not source.options and (fitting[best[0]] < len(rows) / 2 or not (listed or best[0] == "letter")):
+        if listed:
+            warnings.append(
+                f"{rows[0].file}: the answers do not name the options in its column of options, so the "
+                "agents are not shown those. Set tasks.options to that column to see why, or to false."
+            )
+        return None
+    if best[0] != "letter" and any(named[each] != named[best[0]] for each in best):
+        meanings = " or ".join(_MEANINGS[each] for each in best)
+        raise InputError(
+            f"{rows[0].file}: the answer {read[0][0]!r} may be {meanings}. "
+            f"Set tasks.answer_is to {' or '.join(best)}."
+        )
+    return best[0]
+
+
+def as_choice(row: Row, question: str, answer: str, meaning: AnswerIs) -> tuple[str, str, list[str]]:
+    """The question with its options, the answer's letter, and the options."""
+    options = options_in(row)
+    if (position := position_of(answer, options, meaning)) is None:
+        raise RowProblem(
+            f"the answer {answer[:60]!r} is not {_MEANINGS[meaning]} of its {len(options)} options. Fix it."
+        )
+    lettered = list(zip(_LETTERS, options.values(), strict=False))
+    if not all(re.search(rf"\b{x}[.):] *{re.escape(text)}", question) for x, text in lettered):
+        question += "\n" + "".join(f"\n{x}. {text}" for x, text in lettered)
+    return question, _LETTERS[position], list(options.values())
+
+
+def _parsed(value: object) -> object:
+    """A cell of a table holds its list as text."""
+    if not isinstance(value, str):
+        return value
+    # NumPy prints a list with no commas, which Python would read as one text.
+    for parse in (json.loads, ast.literal_eval) if value.lstrip().startswith(("[", "{")) else ():
+        with suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+            return parse(value if parse is json.loads else re.sub(r"(?<=['\"])\s+(?=['\"])", ", ", value))
+    if re.match(r"\s*\(?[Aa] ?[.):]", value):
+        parts = [value.strip()]
+        for letter in _LETTERS[1:]:
+            parts[-1:] = re.split(rf"[,;]?\s+(?=\(?(?i:{letter}) ?[.):])", parts[-1], maxsplit=1)
+            if len(parts) <= _LETTERS.index(letter):
+                return parts
+    return re.split(r"\n" if "\n" in value.strip() else r"\|" if "|" in value else ";", value.strip())
+
+
+def _labelled(value: object) -> Options:
+    if isinstance(value, dict) and isinstance(value.get("text"), list):
+        value = dict(zip(value.get("label") or _LETTERS, value["text"], strict=False))
+    if isinstance(value, list) and value and all(isinstance(each, dict) and "text" in each for each in value):
+        value = {each.get("label", x): each["text"] for x, each in zip(_LETTERS, value, strict=False)}
+    if isinstance(value, list) and len(value) <= len(_LETTERS):
+        labels = [
+            re.match(rf"\s*\(?{x} ?[.):]\s*", str(text), re.I)
+            for x, text in zip(_LETTERS, value, strict=False)
+        ]
+        texts = [str(text)[label.end() :] for text, label in zip(value, labels, strict=True) if label]
+        value = dict(zip(_LETTERS, texts if all(labels) else value, strict=False))
+    if not isinstance(value, dict) or any(isinstance(each, dict | list) for each in value.values()):
+        return {}
+    return {str(label).upper(): str(text).strip() for label, text in value.items() if text is not None}

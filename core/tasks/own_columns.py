@@ -1,0 +1,122 @@
+"""The layout of a user's own file or Hub dataset, as the recipe names its columns."""
+
+import json
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from misstep.graders.tool_call import gold_calls
+from misstep.recipe.tasks import AnswerIs, TaskSource
+from misstep.records import Task
+from misstep.tasks.code_tests import hidden_tests, runnable
+from misstep.tasks.columns import Column
+from misstep.tasks.options import as_choice, meaning_of, option_columns
+from misstep.tasks.rows import Layout, Row, RowProblem
+from misstep.traces.messages import messages_of
+from misstep.traces.records import BadRecord
+
+_QUESTIONS = ("question", "problem", "prompt", "messages")
+_ANSWERS = ("answer", "ground_truth", "answerKey", "query", "sql")
+_CALL_FORM = 'Reply with each call that is needed, on a line of its own, as name({"parameter": "value"}).'
+
+
+@dataclass(frozen=True, slots=True)
+class OwnColumns:
+    source: TaskSource
+    needs_answer: bool
+    by_letter: bool = True
+    """Whether the grader takes an option's letter for the answer."""
+    meaning: AnswerIs | None = None
+    """How an answer names its option, in a multiple-choice file."""
+
+    @property
+    def layout(self) -> Layout:
+        source = self.source
+        answers = (source.answer,) if source.answer else _ANSWERS if self._answered else _ANSWERS[:1]
+        columns = [
+            Column("question", (source.question,) if source.question else _QUESTIONS, True, "question"),
+            Column("answer", answers, self._answered, "answer"),
+            Column("id", (source.id or "id",), bool(source.id), "id"),
+            Column("functions", ("function", "functions", "tools"), False),
+            *option_columns(source),
+            *(Column(_context_key(name), (name,), True, "context") for name in source.context),
+        ]
+        if source.tests:
+            columns.append(Column("tests", (source.tests,), True, "tests"))
+        return Layout(tuple(columns), self._task)
+
+    def with_options(self, rows: Sequence[Row], warnings: list[str]) -> "OwnColumns":
+        meaning = meaning_of(rows, self.source, warnings)
+        if meaning in ("index", "number") and not (self.by_letter or self.source.options):
+            warnings.append(
+                f"{rows[0].file}: the agents are not shown its options, since the recipe's grader expects "
+                "a number and not a letter. Use `grader: choice`, or set tasks.options to false."
+            )
+            return self
+        return replace(self, meaning=meaning)
+
+    @property
+    def _answered(self) -> bool:
+        return bool(self.source.answer) or (self.needs_answer and not self.source.tests)
+
+    def _task(self, row: Row) -> Task:
+        if self.source.tests:
+            # Code is kept to the character: its string literals must match those in the tests.
+            question, answer = _question(row), row.raw("answer")
+            hidden = hidden_tests(runnable(row.lines("tests")))
+        else:
+            question, answer, hidden = _tidy(_question(row)), self._answer(row), "{}"
+        if self.meaning:
+            question, letter, options = as_choice(row, question, row.text("answer"), self.meaning)
+            answer, hidden = letter if self.by_letter else answer, _json({"options": options})
+        elif self.source.options is not False and row.cells.get("functions") and gold_calls(answer):
+            functions = row.value("functions")
+            question += f"\n\nFunctions:\n{functions if isinstance(functions, str) else _json(functions)}"
+            question += f"\n\n{_CALL_FORM}"
+        if not self.source.context:
+            return Task(row.id(question), question, answer, hidden=hidden)
+        context = _json({name: row.value(_context_key(name)) for name in self.source.context})
+        return Task(row.id(question, context), question, answer, context, hidden)
+
+    def _answer(self, row: Row) -> str:
+        if isinstance(row.cells.get("answer"), list | dict) and gold_calls(
+            calls := _json(row.value("answer"))
+        ):
+            return calls
+        return _tidy(row.text("answer") if self._answered else row.raw("answer").strip())
+
+
+def _question(row: Row) -> str:
+    """A list of messages becomes one text, in which each is led by its role."""
+    if not isinstance(turns := row.cells.get("question") and row.value("question"), list):
+        return row.text("question")
+    if isinstance(turns[0], list) and len(turns) > 1:
+        raise RowProblem(f"the question has {len(turns)} turns, which each need an answer. Keep one.")
+    try:
+        raws = turns[0] if isinstance(turns[0], list) else turns
+        messages = [message for raw in raws for message in messages_of(raw)]
+    except (BadRecord, AttributeError, TypeError, LookupError):
+        raise RowProblem("the question is a list, but not of messages with a role and a content.") from None
+    if not any(message.role == "user" and message.text.strip() for message in messages):
+        raise RowProblem("the question's messages have none from a user.")
+    if messages[-1].role == "assistant":
+        raise RowProblem(
+            "the question's messages end with the assistant's, which may be the answer. Remove it."
+        )
+    if len(messages) == 1:
+        return messages[0].text.strip()
+    return "\n\n".join(f"{message.role}: {message.content.strip()}" for message in messages)
+
+
+def _context_key(name: str) -> str:
+    return f"context column {name!r}"
+
+
+def _json(value: object) -> str:
+    """Not orjson, which refuses integers of more than 64 bits."""
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def _tidy(text: str) -> str:
+    """Remove differences that nobody can see, and that no agent would reproduce."""
+    return unicodedata.normalize("NFC", text).replace("\r\n", "\n").replace("\u00a0", " ")

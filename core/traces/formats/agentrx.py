@@ -1,0 +1,75 @@
+"""AgentRx: tau-bench or Magentic-One runs whose messages are numbered from 1, and a file of ground truth."""
+
+from typing import Any
+
+from misstep.traces.formats.openai_chat import TAU_CREDIT, gold_of, instruction_of
+from misstep.traces.formats.who_and_when import transcript_of
+from misstep.traces.messages import tell_all
+from misstep.traces.outcomes import outcome_of
+from misstep.traces.records import BadRecord, Trace
+from misstep.traces.transcript import Blame, Transcript
+from misstep.traces.values import dig, has, objects, text_of, whole_number
+
+NAME = "agentrx"
+CREDIT = "AgentRx (Barke et al.), labelled by its authors; tasks by Sierra Research"
+TEAM_CREDIT = "AgentRx (Barke et al.), labelled by its authors"
+# Its other categories span several of Misstep's modes, or none.
+_MODES = {
+    "Instruction Adherence Failure": "ignored_constraint",
+    "Instruction/Plan Adherence Failure": "ignored_constraint",
+    "Invalid Invocation": "wrong_arguments",
+}
+
+
+def matches(record: Any) -> bool:
+    """Plain tau-bench runs have the same task ids but no `index`, and must not take these labels."""
+    messages = dig(record, "traj")
+    return has(record, "task_id") and isinstance(messages, list) and any(has(m, "index") for m in messages)
+
+
+def read(record: Any, truth: dict[str, Any] | None = None) -> Trace:
+    transcript = Transcript(instruction_of(record))
+    for message in objects(record["traj"], "traj"):
+        transcript.position = whole_number(message["index"], "index")
+        tell_all(transcript, message)
+    if truth and outcome_of(record) == "success":
+        raise BadRecord("it succeeded, but the ground truth labels a failure with its id")
+    tau = bool(instruction_of(record))
+    return transcript.finish(
+        NAME,
+        record,
+        task_id=record["task_id"],
+        gold=gold_of(record),
+        outcome=outcome_of(record),
+        blame=_root_cause(truth) if truth else None,
+        credit=CREDIT if truth else TAU_CREDIT if tau else None,
+        licence="MIT" if truth or tau else None,
+    )
+
+
+def is_team_run(record: Any) -> bool:
+    """Magentic-One's bare list, whose roles are its agents' names."""
+    roles = (text_of(dig(each, "role")) for each in record) if isinstance(record, list) else ()
+    return any(role.startswith("Orchestrator") for role in roles)
+
+
+def read_team_run(history: list[Any], name: str, truth: dict[str, Any] | None) -> Trace:
+    transcript, answer = transcript_of({"history": history}, start=1)
+    credit, licence = (TEAM_CREDIT, "MIT") if truth else (None, None)
+    blame = _root_cause(truth) if truth else None
+    return transcript.finish(
+        NAME, history, task_id=name, answer=answer, blame=blame, credit=credit, licence=licence
+    )
+
+
+def _root_cause(truth: dict[str, Any]) -> Blame:
+    wanted = text_of(dig(truth, "root_cause", "failure_id"))
+    for failure in objects(truth["failures"], "failures"):
+        if wanted and text_of(failure.get("failure_id")) == wanted:
+            return Blame(
+                whole_number(failure["step_number"], "step_number"),
+                text_of(failure.get("failed_agent")),
+                text_of(failure.get("step_reason") or dig(truth, "root_cause", "reason_for_root_cause")),
+                _MODES.get(text_of(failure.get("failure_category")), ""),
+            )
+    raise BadRecord("the `root_cause` of its ground truth names none of the `failures`")

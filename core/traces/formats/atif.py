@@ -1,0 +1,73 @@
+"""ATIF, Harbor's Agent Trajectory Interchange Format. A tool's result sits in the step that called it."""
+
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+from misstep.records.messages import ToolCall
+from misstep.traces.messages import call_of, content_of
+from misstep.traces.outcomes import outcome_of
+from misstep.traces.records import BadRecord, Trace
+from misstep.traces.transcript import Blame, Transcript
+from misstep.traces.values import dig, first, objects, text_of, whole_number
+
+NAME = "atif"
+
+
+def matches(record: Any) -> bool:
+    return text_of(dig(record, "schema_version")).startswith("ATIF")
+
+
+def read(record: Any) -> Trace:
+    transcript = Transcript()
+    # An exported label counts as a release does: from 0, after the task, with a step for each result.
+    positions = count(-1)
+    for step in objects(record["steps"], "steps"):
+        if step["source"] != "system":
+            transcript.position = next(positions)
+            _add_turn(transcript, step, text_of(dig(record, "agent", "name")))
+        for result in objects(dig(step, "observation", "results") or [], "results"):
+            if result.get("content") is not None:
+                transcript.position = next(positions)
+                tool, call_id = text_of(_own(result, "agent")), text_of(result.get("source_call_id"))
+                transcript.result(content_of(result["content"]), tool, call_id)
+    blame = None
+    if (decisive := _own(record, "decisive_step")) is not None:
+        named = (text_of(_own(record, key)) for key in ("decisive_agent", "reason", "failure_mode"))
+        blame = Blame(whole_number(decisive, "decisive_step"), *named)
+    return transcript.finish(
+        NAME,
+        record,
+        task_id=_own(record, "task_id") or first(record, "session_id", "trajectory_id"),
+        gold=_own(record, "gold_answer"),
+        answer=_own(record, "final_answer"),
+        outcome=outcome_of(record.get("extra")),
+        blame=blame,
+        credit=text_of(_own(record, "credit")),
+        licence=text_of(_own(record, "licence")),
+    )
+
+
+def _add_turn(transcript: Transcript, step: dict[str, Any], agent: str) -> None:
+    text = content_of(step.get("message"))
+    if step["source"] == "user":
+        transcript.user(text)
+    elif step["source"] == "agent":
+        calls = [_call(call) for call in objects(step.get("tool_calls") or [], "tool_calls")]
+        kind = _own(step, "kind")
+        acts = kind == "tool_call" if kind else bool(dig(step, "observation", "results"))
+        transcript.reply(
+            text_of(_own(step, "agent")) or agent, text, calls, acts, text_of(step.get("reasoning_content"))
+        )
+    else:
+        raise BadRecord(f"a step has the source {step['source']!r}; use system, user or agent")
+
+
+def _call(raw: dict[str, Any]) -> ToolCall:
+    call, verbatim = call_of(raw), _own(raw, "arguments")
+    return call if verbatim is None else replace(call, arguments=text_of(verbatim))
+
+
+def _own(part: Any, key: str) -> Any:
+    """What `misstep export` wrote where ATIF has no field."""
+    return dig(part, "extra", "misstep", key)

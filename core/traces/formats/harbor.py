@@ -1,0 +1,42 @@
+"""A Harbor trial: its agent's trajectory, with the verifier's reward."""
+
+import json
+from dataclasses import replace
+from typing import Any
+
+from misstep.records.ids import digest
+from misstep.traces.endings import broke, settled
+from misstep.traces.outcomes import as_outcome
+from misstep.traces.records import Trace, TraceOutcome
+from misstep.traces.values import clean, has, objects, text_of
+
+NAME = "harbor"
+
+
+def record_of(task: Any, trajectories: list[Any], rewards: Any, exception: Any) -> dict[str, Any]:
+    return {NAME: trajectories, "task_name": task, "rewards": rewards, "exception": exception}
+
+
+def matches(record: Any) -> bool:
+    return has(record, NAME, "task_name", "rewards", "exception")
+
+
+def whole_run(record: Any) -> Any:
+    """A trajectory goes on in another file once its context has been summarised."""
+    run, *more = record[NAME]
+    later = [step for part in more for step in objects(part["steps"], "steps")]
+    added = [step for step in later if not step.get("is_copied_context")]
+    return run | {"steps": [*run["steps"], *added]} if more else run
+
+
+def graded(record: Any, trace: Trace) -> Trace:
+    rewards = record["rewards"] or {}
+    outcomes = {*map(as_outcome, [rewards["reward"]] if "reward" in rewards else rewards.values())}
+    outcome: TraceOutcome = outcomes.pop() if len(outcomes) == 1 else "unknown"
+    # An agent that Harbor stopped at its timeout leaves a trajectory that looks broken, and is still graded.
+    broken = broke(record["exception"]) if record["exception"] else trace.outcome == "error"
+    outcome = settled(outcome, broken)
+    name, task_id = digest(json.dumps(record, sort_keys=True)), clean(text_of(record["task_name"]))
+    return replace(
+        trace, format=NAME, id=name, task_id=task_id, outcome="failure" if trace.label else outcome
+    )

@@ -1,0 +1,88 @@
+"""One sample of an Inspect log."""
+
+from typing import Any
+
+from misstep.traces.endings import reply_broke, settled
+from misstep.traces.messages import content_of, tell_all
+from misstep.traces.records import BadRecord, Trace, TraceOutcome
+from misstep.traces.transcript import Transcript
+from misstep.traces.values import dig, has, objects, text_of
+
+NAME = "inspect"
+_ATTACHMENT = "attachment://"
+# The budgets that a task gives its agent.
+_OWN_LIMITS = (None, "message", "turn", "token", "cost", "time", "working", "custom")
+_GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0, "yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
+
+
+def matches(record: Any) -> bool:
+    return has(record, "id", "epoch", "input")
+
+
+def read(record: Any) -> Trace:
+    sample = {key: record.get(key) for key in ("input", "messages", "output")}
+    sample = _resolved(sample, record.get("attachments") or {})
+    messages = objects(sample["messages"] or [], "messages")
+    # Worked examples in the input are part of the task, though an assistant seems to speak in them.
+    start = next((index for index, message in enumerate(messages) if _is_step(message)), len(messages))
+    given = sample["input"]
+    asked = given if isinstance(given, str) else _asked(objects(given, "input"))
+    transcript = Transcript(_asked(messages[:start]) or asked)
+    for message in messages[start:]:
+        error = text_of(dig(message, "error", "message"))
+        if error and error not in (text := content_of(message.get("content"))):
+            message = message | {"content": f"{text}\n{error}" if text else error}
+        tell_all(transcript, message)
+    target = record.get("target")
+    return transcript.finish(
+        NAME,
+        record,
+        task_id=record["id"],
+        gold=target[0] if isinstance(target, list) and len(target) == 1 else target,
+        answer=dig(sample, "output", "completion") or None,
+        outcome=_outcome(record),
+    )
+
+
+def _is_step(message: dict[str, Any]) -> bool:
+    return message.get("role") not in ("system", "user") and message.get("source") != "input"
+
+
+def _asked(messages: list[dict[str, Any]]) -> str:
+    texts: list[str] = []
+    for message in messages:
+        if message.get("role") == "assistant":
+            texts.clear()
+        elif message.get("role") == "user":
+            texts.append(content_of(message.get("content")))
+    return "\n\n".join(texts)
+
+
+def _resolved(value: Any, attachments: dict[str, Any]) -> Any:
+    if isinstance(value, dict):
+        return {key: _resolved(item, attachments) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_resolved(item, attachments) for item in value]
+    if isinstance(value, str) and value.startswith(_ATTACHMENT):
+        if (key := value.removeprefix(_ATTACHMENT)) not in attachments:
+            raise BadRecord(f"it refers to {value}, which the sample does not hold")
+        return attachments[key]
+    return value
+
+
+def _outcome(sample: dict[str, Any]) -> TraceOutcome:
+    if sample.get("error") or sample.get("invalidation"):
+        return "error"
+    limit, output = dig(sample, "limit", "type") or sample.get("limit"), sample.get("output")
+    return settled(_scored(sample), limit not in _OWN_LIMITS or dig(output, "error") or reply_broke(output))
+
+
+def _scored(sample: dict[str, Any]) -> TraceOutcome:
+    """Scorers that disagree, or that score on a scale other than 0 to 1, settle nothing."""
+    values = [dig(score, "value") for score in (sample.get("scores") or {}).values()]
+    marks = [_GRADES.get(value) if isinstance(value, str) else value for value in values]
+    known = [mark for mark in marks if isinstance(mark, int | float) and 0 <= mark <= 1]
+    passed = {mark == 1 for mark in known}
+    if len(passed) != 1 or len(known) < len(marks):
+        return "unknown"
+    return "success" if True in passed else "failure"

@@ -1,0 +1,95 @@
+"""LangSmith's runs: a tree of them, a list, or the `post` and `patch` lines that its client sends."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from misstep.traces.bodies import conversation, replied, sent
+from misstep.traces.endings import broke, reply_broke, settled
+from misstep.traces.exchanges import Exchange, ending_of, transcribe
+from misstep.traces.messages import Message, content_of, is_message, messages_of, tell
+from misstep.traces.records import BadRecord, Trace
+from misstep.traces.spans import Span, nanoseconds
+from misstep.traces.transcript import Transcript
+from misstep.traces.values import dig, first, has, objects, text_of
+
+NAME = "langsmith"
+_NO_NAME = (None, "model", "agent", "call_model", "tools")
+
+
+def parts_in(value: Any, last: str | None) -> list[tuple[str, Any]] | None:
+    runs = dig(value, "runs") if isinstance(dig(value, "runs"), list) else [value]
+    if not (runs and all(has(run, "run_type") or has(run, "dotted_order") for run in runs)):
+        return None
+    return [(text_of(first(root, "trace_id", "id", "run_id")), run) for root in runs for run in _tree(root)]
+
+
+def record_of(run: str, parts: list[Any]) -> Any:
+    merged: dict[str, Any] = {}
+    for part in parts:
+        merged.setdefault(text_of(first(part, "id", "run_id")), {}).update(
+            {key: value for key, value in part.items() if value is not None}
+        )
+    return {"trace_id": run, "langsmith_runs": [merged[key] for key in sorted(merged)]}
+
+
+def matches(record: Any) -> bool:
+    return has(record, "langsmith_runs")
+
+
+def read(record: Any) -> Trace:
+    runs = sorted(((_span(run), run) for run in record["langsmith_runs"]), key=lambda each: each[0].order)
+    root = min(runs, key=lambda each: (bool(each[0].parent), each[0].start))[1]
+    exchanges = [each for span, run in runs if (each := _exchange(span, run))]
+    if any(run.get("run_type") == "llm" for _, run in runs):
+        transcript = transcribe([span for span, _ in runs], exchanges, lambda span: span.attributes["agent"])
+    elif messages := dig(root, "outputs", "messages"):
+        transcript = Transcript()
+        for message in conversation(messages):
+            tell(transcript, message)
+    else:
+        raise BadRecord("it has no `llm` run and no messages; export the trace with its child runs")
+    return transcript.finish(
+        NAME,
+        record,
+        task_id=root.get("reference_example_id"),
+        outcome=settled(ending_of([], exchanges), root.get("error") or broke(root.get("status"))),
+    )
+
+
+def _tree(run: dict[str, Any], parent: Any = None) -> Iterator[dict[str, Any]]:
+    yield {"parent_run_id": parent} | {key: value for key, value in run.items() if key != "child_runs"}
+    for child in objects(run.get("child_runs") or [], "child_runs"):
+        yield from _tree(child, run.get("id"))
+
+
+def _span(run: dict[str, Any]) -> Span:
+    notes, start = dig(run, "extra", "metadata") or run.get("metadata"), nanoseconds(run.get("start_time"))
+    agent = first(notes, "lc_agent_name", "agent_name", "langgraph_node")
+    return Span(
+        id=text_of(first(run, "id", "run_id")),
+        parent=text_of(run.get("parent_run_id")),
+        name=text_of(run.get("name")),
+        end=nanoseconds(run.get("end_time")) or start,
+        start=start,
+        attributes={"agent": "" if agent in _NO_NAME else text_of(agent)},
+        error=text_of(run.get("error")),
+    )
+
+
+def _exchange(span: Span, run: dict[str, Any]) -> Exchange | None:
+    outputs = run.get("outputs")
+    if run.get("run_type") == "llm":
+        reply = outputs["output"] if outputs and outputs.keys() == {"output"} else outputs
+        return Exchange(
+            span,
+            sent(run.get("inputs")),
+            replied(reply or None),
+            asks_model=True,
+            unfinished=reply_broke(reply),
+        )
+    if run.get("run_type") not in ("tool", "retriever"):
+        return None
+    result: Any = first(outputs, "output", "documents") if outputs and len(outputs) == 1 else outputs
+    if is_message(result):
+        return Exchange(span, [], messages_of(result))
+    return Exchange(span, [], [Message("tool", content_of(result) or span.error, span.name)])

@@ -1,0 +1,71 @@
+"""A list of messages or of Responses items: bare, one to a line, or in a field of a record."""
+
+from typing import Any
+
+from misstep.traces.bodies import conversation
+from misstep.traces.endings import reply_broke, settled
+from misstep.traces.items import is_item
+from misstep.traces.messages import is_message, tell
+from misstep.traces.outcomes import outcome_of
+from misstep.traces.records import Trace
+from misstep.traces.transcript import Transcript
+from misstep.traces.values import dig, first, has, parsed, text_of
+
+NAME = "openai_chat"
+TAU_CREDIT = "Tasks from tau-bench (Yao et al.)"
+_OTHER_NAMES = ("trajectory", "conversations", "conversation", "history", "trace", "items")
+
+
+def parts_in(value: Any, last: str | None) -> list[tuple[str, Any]] | None:
+    return [("of the messages", value)] if is_message(value) or is_item(value) else None
+
+
+def record_of(run: str, parts: list[Any]) -> Any:
+    return parts
+
+
+def matches(record: Any) -> bool:
+    return _messages(record) is not None
+
+
+def read(record: Any) -> Trace:
+    transcript = Transcript(instruction_of(record))
+    raws = parsed(_messages(record))
+    for message in conversation(raws):
+        tell(transcript, message)
+    last = [raw for raw in raws[-1:] if raw.get("role") != "tool"]
+    return finish(transcript, NAME, record, broken=reply_broke(last))
+
+
+def finish(transcript: Transcript, name: str, record: Any, broken: bool) -> Trace:
+    tau = bool(instruction_of(record))
+    return transcript.finish(
+        name,
+        record,
+        task_id=first(record, "task_id", "instance_id", "id", "custom_id"),
+        gold=gold_of(record),
+        answer=dig(record, "final_answer"),
+        outcome=settled(outcome_of(record), broken),
+        credit=TAU_CREDIT if tau else None,
+        licence="MIT" if tau else None,
+    )
+
+
+def _messages(record: Any) -> Any:
+    if (found := first(record, "messages", "traj")) is not None:
+        return found
+    lists = (
+        each for each in (record, *(parsed(dig(record, n)) for n in _OTHER_NAMES)) if isinstance(each, list)
+    )
+    return next((each for each in lists if any(map(is_message, each))), None)
+
+
+def instruction_of(record: Any) -> str:
+    """tau-bench's task. Each trial opens in other words, which would put one task in several splits."""
+    return text_of(dig(record, "info", "task", "instruction"))
+
+
+def gold_of(record: Any) -> Any:
+    if has(task := dig(record, "info", "task"), "actions"):
+        return {"actions": task["actions"], "outputs": task.get("outputs", [])}
+    return first(record, "gold_answer", "ground_truth", "expected")

@@ -1,0 +1,88 @@
+"""OpenInference spans, whose messages are flattened into indexed attributes."""
+
+from typing import Any
+
+from misstep.traces.endings import broke, reply_broke
+from misstep.traces.exchanges import Exchange, ending_of, transcribe
+from misstep.traces.formats import otel_genai
+from misstep.traces.messages import Message, messages_of
+from misstep.traces.records import Trace
+from misstep.traces.spans import Span, indexed, keys_in, spans_of
+from misstep.traces.values import first, parsed, text_of
+
+NAME = "openinference"
+_KIND = "openinference.span.kind"
+
+
+def matches(record: Any) -> bool:
+    return _KIND in keys_in(record)
+
+
+def read(record: Any) -> Trace:
+    spans = spans_of(record)
+    exchanges = [exchange for span in spans if (exchange := _exchange(span))]
+    transcript = transcribe(spans, exchanges, _agent, _question(spans))
+    return transcript.finish(NAME, record, task_id=record["trace_id"], outcome=ending_of(spans, exchanges))
+
+
+def _question(spans: list[Span]) -> str:
+    """The input of the outermost span, where that is an agent or a chain and its input is a plain task."""
+    kinds = [span for span in spans if _KIND in span.attributes]
+    outermost = min(kinds, key=lambda span: (span.start, -span.end))
+    if outermost.attributes[_KIND] not in ("AGENT", "CHAIN"):
+        return ""
+    given = outermost.attributes.get("input.value")
+    if isinstance(value := parsed(given), dict | list):
+        given = first(value, "task", "input", "question", "query")
+    return given if isinstance(given, str) else ""
+
+
+def _agent(span: Span) -> str:
+    named = text_of(span.attributes.get("agent.name"))
+    return named or (span.name if span.attributes.get(_KIND) == "AGENT" else otel_genai.agent_of(span))
+
+
+def _exchange(span: Span) -> Exchange | None:
+    attributes, kind = span.attributes, span.attributes.get(_KIND)
+    output = text_of(attributes.get("output.value"))
+    if kind is None:
+        # Another library may have recorded the calls.
+        return None if otel_genai.sums_up(span) else otel_genai.exchange_of(span)
+    if kind == "LLM":
+        inputs = _messages(span, "llm.input_messages", "user")
+        if not inputs and (prompt := text_of(attributes.get("input.value"))):
+            inputs = [Message("user", prompt)]
+        outputs = _messages(span, "llm.output_messages", "assistant")[:1]
+        if output and not outputs:
+            outputs = [Message("assistant", output)]
+        unfinished = broke(attributes.get("llm.finish_reason")) or reply_broke(output)
+        return Exchange(span, inputs, outputs, asks_model=True, unfinished=unfinished)
+    if kind not in ("TOOL", "RETRIEVER"):
+        return None
+    if documents := indexed(attributes, "retrieval.documents"):
+        output = "\n\n".join(text_of(document.get("document.content")) for document in documents)
+    name, call_id = (
+        text_of(attributes.get("tool.name")),
+        text_of(first(attributes, "tool_call.id", "tool.id")),
+    )
+    result = Message("tool", output or span.error, name or span.name, call_id=call_id)
+    return Exchange(span, [], [result], text_of(attributes.get("input.value")))
+
+
+def _messages(span: Span, prefix: str, role: str) -> list[Message]:
+    messages = []
+    for flat in indexed(span.attributes, prefix):
+        parts = [
+            {"type": part.get("message_content.type", "text"), "text": part.get("message_content.text")}
+            for part in indexed(flat, "message.contents")
+        ]
+        calls = [
+            {key.rpartition(".")[2]: value for key, value in call.items()}
+            for call in indexed(flat, "message.tool_calls")
+        ]
+        if name := flat.get("message.function_call_name"):
+            calls.append({"name": name, "arguments": flat.get("message.function_call_arguments_json")})
+        raw = {key: flat.get(f"message.{key}") for key in ("name", "tool_call_id")}
+        raw |= {"role": flat.get("message.role", role), "content": flat.get("message.content") or parts}
+        messages += messages_of(raw | {"tool_calls": calls})
+    return messages

@@ -1,0 +1,44 @@
+"""How a record says that its run ended."""
+
+from typing import Any
+
+from misstep.traces.endings import broke, settled
+from misstep.traces.records import TraceOutcome
+from misstep.traces.values import dig, first, parsed
+
+_WORDS: dict[str, TraceOutcome] = {
+    **dict.fromkeys(
+        ("success", "succeeded", "pass", "passed", "true", "yes", "correct", "resolved"), "success"
+    ),
+    **dict.fromkeys(("failure", "fail", "failed", "false", "no", "incorrect", "unresolved"), "failure"),
+    "error": "error",
+}
+
+
+def as_outcome(value: Any) -> TraceOutcome:
+    """A score of 1 is a success, and less is a failure."""
+    if isinstance(value, str):
+        if word := _WORDS.get(value.strip().lower()):
+            return word
+        value = parsed(value)
+    if not isinstance(value, int | float):
+        return "unknown"
+    # NaN is neither.
+    return "success" if value >= 1 - 1e-6 else "failure" if value < 1 else "unknown"
+
+
+def outcome_of(record: Any) -> TraceOutcome:
+    if dig(record, "error") or dig(record, "info", "error"):
+        return "error"
+    statuses = (first(part, "exit_status", "termination_reason") for part in (record, dig(record, "info")))
+    ungraded = (first(part, "infra_failure", "error_eval") for part in (record, dig(record, "report")))
+    return settled(_graded(record), any(map(broke, statuses)) or any(ungraded))
+
+
+def _graded(record: Any) -> TraceOutcome:
+    if isinstance(stated := dig(record, "outcome"), str) and as_outcome(stated) != "unknown":
+        return as_outcome(stated)
+    score = first(record, "reward", "success", "is_correct", "correct", "resolved", "passed")
+    if score is None and isinstance(dig(record, "target"), bool):
+        score = record["target"]
+    return as_outcome(dig(record, "report", "resolved") if score is None else score)

@@ -1,0 +1,165 @@
+"""OpenTelemetry spans: OTLP's JSON, an SDK's dump, or an export of Jaeger, Zipkin, Tempo or Phoenix."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from misstep.traces.values import dig, first, has, objects, text_of
+
+Raw = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    id: str
+    parent: str
+    name: str
+    end: int
+    start: int
+    attributes: Raw
+    """Its own, and those of its events."""
+    error: str
+
+    @property
+    def order(self) -> tuple[int, int, str]:
+        """By ending, so that a tool's result follows whatever the tool itself ran."""
+        return self.end, self.start, self.id
+
+    def holds(self, other: "Span") -> bool:
+        return self.start <= other.start and other.end <= self.end
+
+
+def spans_in(value: Any) -> list[Raw]:
+    """The spans of an export, a dump or a lone span. Anything else has none."""
+    if has(value, "messages"):
+        return []
+    if resources := first(value, "resourceSpans", "resource_spans", "batches"):
+        return [
+            span
+            for resource in objects(resources, "resourceSpans")
+            for scope in objects(
+                first(resource, "scopeSpans", "scope_spans", "instrumentationLibrarySpans") or [],
+                "scopeSpans",
+            )
+            for span in objects(scope.get("spans") or [], "spans")
+        ]
+    if has(value, "spans"):
+        return objects(value["spans"], "spans")
+    # Zipkin has a list for each trace. The others' servers wrap what they export.
+    if inner := value if isinstance(value, list) else first(value, "data", "trace", "result"):
+        found = [spans_in(each) for each in (inner if isinstance(inner, list) else [inner])]
+        if all(found):
+            return [span for spans in found for span in spans]
+    return [value] if first(value, "name", "operationName") and trace_id(value) else []
+
+
+def trace_id(span: Raw) -> str:
+    return text_of(
+        first(span, "traceId", "trace_id", "traceID", "context.trace_id") or dig(span, "context", "trace_id")
+    )
+
+
+def keys_in(record: Any) -> Iterator[str]:
+    for span in record["spans"] if has(record, "trace_id", "spans") else ():
+        yield from _attributes(span)
+
+
+def spans_of(record: Raw) -> list[Span]:
+    """In order, and once each: an exporter may send a span twice."""
+    spans = {(span.id, span.end): span for span in map(_span, record["spans"])}
+    return sorted(spans.values(), key=lambda span: span.order)
+
+
+def indexed(attributes: Raw, prefix: str) -> list[Raw]:
+    """Undo flattening: `prefix.0.key` is `key` of the first item."""
+    items: dict[int, Raw] = {}
+    for key, value in attributes.items():
+        number, _, rest = key.removeprefix(f"{prefix}.").partition(".")
+        if key.startswith(f"{prefix}.") and number.isdecimal():
+            items.setdefault(int(number), {})[rest] = value
+    return [items[number] for number in sorted(items)]
+
+
+def _span(raw: Raw) -> Span:
+    start = nanoseconds(first(raw, "startTimeUnixNano", "start_time_unix_nano", "start_time"))
+    end = nanoseconds(first(raw, "endTimeUnixNano", "end_time_unix_nano", "end_time"))
+    if not start and isinstance(micro := first(raw, "startTime", "timestamp"), int):
+        start, end = micro * 1000, (micro + int(raw.get("duration") or 0)) * 1000
+    attributes: Raw = {}
+    for source in (*objects(raw.get("events") or [], "events"), raw):
+        attributes |= _attributes(source)
+    status = raw.get("status")
+    code = text_of(
+        first(status, "code", "status_code") or raw.get("status_code") or attributes.get("otel.status_code")
+    )
+    detail = text_of(first(status, "message", "description") or attributes.get("exception.message"))
+    parents = [each.get("spanID") for each in objects(raw.get("references") or [], "references")]
+    parent = first(raw, "parentSpanId", "parent_span_id", "parent_id", "parentId") or dig(
+        raw, "parent", "span_id"
+    )
+    return Span(
+        id=text_of(
+            first(raw, "spanId", "span_id", "spanID", "context.span_id")
+            or dig(raw, "context", "span_id")
+            or raw.get("id")
+        ),
+        parent=text_of(parent or next(iter(parents), None)),
+        name=text_of(first(raw, "name", "operationName")),
+        end=end or start,
+        start=start,
+        attributes=attributes,
+        error=(detail or "error") if code == "2" or code.upper().endswith("ERROR") else "",
+    )
+
+
+def nanoseconds(value: Any) -> int:
+    if isinstance(value, str) and not value.isdecimal():
+        time = datetime.fromisoformat(value)
+        return round(time.replace(tzinfo=time.tzinfo or UTC).timestamp() * 1e6) * 1000
+    return int(value or 0)
+
+
+def _attributes(raw: Raw, key: str = "attributes") -> Raw:
+    found = raw.get(key) or raw.get("tags") or {}
+    if not isinstance(found, dict):
+        return {text_of(pair.get("key")): _unwrap(pair.get("value")) for pair in objects(found, key)}
+    # Phoenix nests them, or gives each a column.
+    found = found | {k.removeprefix("attributes."): v for k, v in raw.items() if k.startswith("attributes.")}
+    if isinstance(kind := raw.get("span_kind"), str) and kind in (
+        "LLM",
+        "TOOL",
+        "AGENT",
+        "CHAIN",
+        "RETRIEVER",
+    ):
+        found = {"openinference.span.kind": kind} | found
+    return {name: value for each in found.items() for name, value in _flat(*each)}
+
+
+def _flat(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    nested = name.partition(".")[0] in (
+        "llm",
+        "openinference",
+        "input",
+        "output",
+        "tool",
+        "retrieval",
+        "agent",
+    )
+    if nested and isinstance(value, dict | list) and not name.endswith((".value", ".arguments", ".content")):
+        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _flat(f"{name}.{key}", inner)
+    elif value is not None:
+        yield name, value
+
+
+def _unwrap(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    if (array := first(value, "arrayValue", "array_value")) is not None:
+        return [_unwrap(item) for item in array.get("values", [])]
+    if (mapping := first(value, "kvlistValue", "kvlist_value")) is not None:
+        return _attributes(mapping, "values")
+    inner = next(iter(value.values()), None)
+    return int(inner) if isinstance(inner, str) and "intValue" in value else inner

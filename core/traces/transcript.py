@@ -1,0 +1,168 @@
+"""Collects a source's turns, and makes steps of them that keep the release's contract."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import orjson
+
+from misstep.records.ids import digest
+from misstep.records.messages import Action, ToolCall
+from misstep.records.runs import Kind, Step
+from misstep.records.taxonomy import MODES
+from misstep.traces.records import BadRecord, SourceLabel, Trace, TraceOutcome
+from misstep.traces.values import clean, text_of
+
+MAX_STEPS = 10_000
+MAX_TEXT = 16 * 2**20
+TOOL = "tool:"
+_THINK, _END_THINK = "<think>", "</think>\n"
+
+
+@dataclass(frozen=True, slots=True)
+class Blame:
+    """A label as its source wrote it."""
+
+    position: int
+    agent: str = ""
+    reason: str = ""
+    mode: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class _Turn:
+    position: int | None
+    step: Step
+    aside: bool
+    """The task or a system prompt: a step only if it is labelled."""
+
+
+class Transcript:
+    def __init__(self, question: str = "") -> None:
+        """With no question, the first user's turn is taken for it."""
+        self.question = question if question.strip() else ""
+        self.position: int | None = None
+        """The source's number for the turns that are added next."""
+        self.waiting: list[ToolCall] = []
+        """The last reply's calls that have no result yet."""
+        self._tools: dict[str, str] = {}
+        self._turns: list[_Turn] = []
+
+    def add(
+        self, agent: str, kind: Kind, content: str, calls: str | None = None, aside: bool = False
+    ) -> None:
+        agent = clean(agent).strip()
+        if kind == "tool_result":
+            agent = TOOL + (agent.removeprefix(TOOL) or "environment")
+        elif agent.startswith(TOOL):
+            agent = "tool " + agent.removeprefix(TOOL)
+        step = Step(0, agent or "assistant", kind, clean(content), calls and clean(calls))
+        self._turns.append(_Turn(self.position, step, aside))
+
+    def system(self, text: str) -> None:
+        self.add("system", "message", text, aside=True)
+
+    def user(self, text: str, calls: Sequence[ToolCall] = ()) -> None:
+        """A simulated user may have tools."""
+        listed = self._called(calls) if calls else None
+        self.add(
+            "user", "user", Action(text, tuple(calls)).content, listed, aside=not (self.question or calls)
+        )
+        if not self.question and text.strip():
+            self.question = text
+
+    def reply(
+        self, agent: str, text: str, calls: Sequence[ToolCall] = (), acts: bool = False, reasoning: str = ""
+    ) -> None:
+        """`acts` marks a reply whose text is itself a command."""
+        kind: Kind = "tool_call" if calls or acts else "message"
+        thought = f"{_THINK}{reasoning.strip()}{_END_THINK}" if reasoning.strip() not in text else ""
+        self.add(agent, kind, thought + Action(text, tuple(calls)).content, self._called(calls))
+
+    def _called(self, calls: Sequence[ToolCall]) -> str | None:
+        self.waiting = list(calls)
+        self._tools |= {call.id: call.name for call in calls if call.id}
+        listed = [{"name": clean(call.name), "arguments": clean(call.arguments)} for call in calls]
+        return orjson.dumps(listed).decode() if calls else None
+
+    def result(self, text: str, tool: str = "", call_id: str = "") -> None:
+        """A result that names no tool takes the name from its call."""
+        tool = tool or self._tools.get(call_id, "")
+        calls = [call for call in self.waiting if call_id and call.id == call_id]
+        if calls := calls or [call for call in self.waiting if tool in ("", call.name)]:
+            self.waiting.remove(calls[0])
+            tool = tool or calls[0].name
+        self.add(tool, "tool_result", text)
+
+    def finish(
+        self,
+        format: str,
+        record: Any,
+        *,
+        task_id: Any = None,
+        gold: Any = None,
+        answer: Any = None,
+        outcome: TraceOutcome = "unknown",
+        blame: Blame | None = None,
+        credit: str | None = None,
+        licence: str | None = None,
+    ) -> Trace:
+        """With no `answer`, the agents' last message is the final answer."""
+        turns = [
+            turn for turn in self._turns if not turn.aside or (blame and turn.position == blame.position)
+        ]
+        steps = tuple(replace(turn.step, index=index) for index, turn in enumerate(turns))
+        question = clean(self.question)
+        if not question:
+            raise BadRecord("it has no task: no question, and no message from a user")
+        if all(step.kind == "user" for step in steps):
+            raise BadRecord("it has no steps: no agent or tool says anything")
+        if len(steps) > MAX_STEPS:
+            raise BadRecord(f"it has {len(steps):,} steps; the limit is {MAX_STEPS:,}")
+        if answer is None:
+            answer = next((step.content for step in reversed(steps) if _answers(step)), "")
+            answer = (
+                answer.partition(_END_THINK)[2]
+                if answer.startswith(_THINK) and _END_THINK in answer
+                else answer
+            )
+        gold, answer = clean(text_of(gold)), clean(text_of(answer))
+        if sum(map(len, [question, gold, answer, *(step.content for step in steps)])) > MAX_TEXT:
+            raise BadRecord(f"its text is longer than {MAX_TEXT:,} characters")
+        return Trace(
+            format=format,
+            # orjson refuses the 128-bit integers that some span ids are.
+            id=digest(json.dumps(record, sort_keys=True)),
+            task_id=clean(text_of(task_id)) or digest(question),
+            question=question,
+            gold_answer=gold,
+            final_answer=answer,
+            steps=steps,
+            outcome="failure" if blame else outcome,
+            label=_label(blame, turns) if blame else None,
+            credit=clean(credit) if credit else None,
+            licence=clean(licence) if licence else None,
+        )
+
+
+def _answers(step: Step) -> bool:
+    return step.kind == "message" or step.agent in (f"{TOOL}final_answer", f"{TOOL}final_output")
+
+
+def _label(blame: Blame, turns: Sequence[_Turn]) -> SourceLabel:
+    index = next((index for index, turn in enumerate(turns) if turn.position == blame.position), None)
+    if index is None:
+        raise BadRecord(f"its label names step {blame.position}, which the run does not have")
+    speaker, reason = turns[index].step.agent, blame.reason
+    if index != blame.position and re.search(r"\bsteps? \d", reason, re.IGNORECASE):
+        reason += f" [The source's step {blame.position} is step {index} here.]"
+    if blame.agent and _plain(blame.agent) != _plain(speaker):
+        reason = f"{reason} [The source names {blame.agent}, but {speaker} speaks at this step.]".lstrip()
+    return SourceLabel(index, clean(reason) or None, blame.mode if blame.mode in MODES else None)
+
+
+def _plain(agent: str) -> str:
+    name = re.sub(r"[\W_]+", "", agent.removeprefix(TOOL).casefold())
+    return "user" if name == "human" else name

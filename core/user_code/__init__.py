@@ -1,0 +1,1 @@
+"""Runs a user's functions in threads, and stops those that take too long."""

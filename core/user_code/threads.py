@@ -1,0 +1,129 @@
+"""Runs a user's functions in a thread of their own, where they can block without stopping other episodes."""
+
+import asyncio
+import contextvars
+import inspect
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from queue import SimpleQueue
+from typing import Any
+
+from misstep.records.errors import RunError
+from misstep.user_code.stopping import Stoppable
+
+_LOOP: contextvars.ContextVar[asyncio.AbstractEventLoop | None] = contextvars.ContextVar("loop", default=None)
+
+
+@dataclass(frozen=True, slots=True)
+class Raised:
+    """What a function raised. SystemExit is among them, and must not reach the worker's own loop."""
+
+    error: BaseException
+
+    def __str__(self) -> str:
+        return f"{type(self.error).__name__}: {self.error}"[:500].encode(errors="replace").decode()
+
+
+class _KeepsContext(ThreadPoolExecutor):
+    """Frameworks hand sync tools to the loop's executor, which would forget whose episode it is."""
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        return super().submit(contextvars.copy_context().run, fn, *args, **kwargs)
+
+
+class UserThread:
+    """Runs sync and async functions one after another, with one thread, one event loop and one context.
+
+    What one function opens, the next can use, even if it is bound to its thread or its loop.
+    """
+
+    def __init__(self) -> None:
+        self.context = contextvars.copy_context()
+        self.loop: asyncio.AbstractEventLoop | None = None
+        """Another thread's running loop, on which to await instead of on this thread's own."""
+        self._calls: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
+        self._awaiting: asyncio.Task[Any] | None = None
+        self._cancelled = False
+        self._current = Stoppable()
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    def submit(self, function: Callable[[], Any]) -> asyncio.Future[Any]:
+        """The function's result, or a `Raised`."""
+        return asyncio.wrap_future(self.start(function))
+
+    def start(self, function: Callable[[], Any]) -> Future[Any]:
+        outcome: Future[Any] = Future()
+        outcome.set_running_or_notify_cancel()
+        self._calls.put((function, outcome))
+        return outcome
+
+    def close(self) -> None:
+        """The thread ends after the functions that it has been given."""
+        self._calls.put(None)
+
+    def cancel(self) -> None:
+        """Stops the function that is running, and any later async one."""
+        self._cancelled = True
+        self._current.stop()
+        if task := self._awaiting:
+            with suppress(RuntimeError):  # Its loop has closed meanwhile.
+                task.get_loop().call_soon_threadsafe(task.cancel)
+
+    def _serve(self) -> None:
+        runner = asyncio.Runner()
+        while call := self._calls.get():
+            try:
+                self._current = current = Stoppable()
+                result = current.run(partial(self._run, call[0], runner))
+            except BaseException as error:
+                result = Raised(error)
+            call[1].set_result(result)
+        runner.close()
+
+    def _run(self, function: Callable[[], Any], runner: asyncio.Runner) -> Any:
+        result = self.context.run(function)
+        if not inspect.isawaitable(result):
+            return result
+        if loop := self.loop:
+            return self.context.run(asyncio.run_coroutine_threadsafe, self._awaited(result), loop).result()
+        return runner.run(self._awaited(result), context=self.context)
+
+    async def _awaited(self, result: Awaitable[Any]) -> Any:
+        if _LOOP.get() is not (loop := asyncio.get_running_loop()):
+            _LOOP.set(loop)
+            loop.set_default_executor(_KeepsContext())
+        self._awaiting = asyncio.current_task()
+        if self._cancelled:
+            self.cancel()
+        try:
+            return await result
+        except (SystemExit, KeyboardInterrupt, asyncio.CancelledError) as error:
+            return Raised(error)
+        finally:
+            self._awaiting = None
+
+
+def in_thread(function: Callable[[], Any]) -> asyncio.Future[Any]:
+    """The function's result, or a `Raised`, from a new thread."""
+    thread = UserThread()
+    outcome = thread.submit(function)
+    thread.close()
+    return outcome
+
+
+async def within(seconds: float, function: Callable[[], Any], what: str) -> Any:
+    """The function's result, or a `Raised`, from a new thread that is stopped if it takes longer."""
+    thread = UserThread()
+    running = thread.submit(function)
+    thread.close()
+    try:
+        if not (await asyncio.wait([running], timeout=seconds))[0]:
+            raise RunError("timeout", f"{what} did not return within {seconds:g} s")
+    finally:
+        if not running.done():
+            thread.cancel()
+    return running.result()
