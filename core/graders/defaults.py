@@ -20,11 +20,6 @@ _LONG = 12
 """Words of an answer that no reply will repeat exactly."""
 
 
-def earlier_default(tasks: Sequence[Task]) -> str:
-    """What format 1 chose."""
-    return "numeric" if all(re.fullmatch(r"-?[\d,]*\.?\d+", task.answer) for task in tasks) else "exact"
-
-
 def default_grader(tasks: Sequence[Task], has_sqlite: bool) -> str:
     if all(_is_amount(task.answer) for task in tasks):
         return "numeric"

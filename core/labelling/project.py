@@ -78,7 +78,7 @@ class Project:
         sources: dict[str, Source] = {}
         for name, spec in recipe.domains.items():
             with _at(path, f"domains.{name}.{'tasks' if spec.tasks else 'traces'}"):
-                sources[name] = read_source(name, recipe, folder, name in earlier)
+                sources[name] = read_source(name, recipe, folder)
         tasks, domains = {n: s.tasks for n, s in sources.items()}, {n: s.spec for n, s in sources.items()}
         share_splits(imported := [each.traces for each in tasks.values() if each.traces])
         set_aside = [record for each in imported for record in each.rejected]

@@ -30,7 +30,6 @@ from misstep.storage.journal import Journal
 from misstep.storage.partitions import NEEDS, Receipt, Store
 from misstep.storage.state import State
 from misstep.storage.tables import read_rows
-from misstep.traces.imported import trace_reference
 
 # The digests of the bundled faults' source, and of the analyzer's and the judges' prompts, in format 1.
 _FAULTS = {
@@ -133,7 +132,9 @@ def upgrade(store: Store, partition: Partition, journal: Journal, scrub: Scrubbe
     spec = project.recipe.domains[partition.domain]
     tasks: list[Task] = from_rows(Task, list(read_rows(store.path(partition, "tasks", "tasks"))))
     if spec.traces:
-        tasks = [replace(task, hidden=trace_reference(task.hidden)) for task in tasks]
+        tasks = [
+            replace(task, hidden=orjson.dumps({"trace": digest(task.hidden)}).decode()) for task in tasks
+        ]
     cached = cached_verdicts(spec.grader.name if spec.grader else None)
 
     def run_of(row: Row) -> Run:

@@ -96,7 +96,7 @@ class Imported:
         if trace.outcome == "unknown" and self._source.assume_failed:
             trace = replace(trace, outcome="failure")
         self._spool.add(trace.id, trace)
-        hidden = trace_reference(orjson.dumps(trace).decode())
+        hidden = _fingerprint(orjson.dumps(trace).decode())
         self.tasks.append(Task(trace.id, trace.question, trace.gold_answer, hidden=hidden))
         self.endings[trace.id], self.task_ids[trace.id] = (trace.outcome, trace.label), trace.task_id
         self._steps += len(trace.steps)
@@ -123,7 +123,7 @@ class Imported:
             )
 
 
-def trace_reference(trace: str) -> str:
+def _fingerprint(trace: str) -> str:
     """A task's `hidden`, from its trace as JSON, so that the task changes when the trace does."""
     return orjson.dumps({"trace": digest(trace)}).decode()
 
@@ -146,4 +146,4 @@ def share_splits(domains: Sequence[Imported]) -> None:
     for run, (domain, at, task) in enumerate(runs):
         if (text := runs[leader(run)][2].question) != task.question:
             domain.split_by[task.id] = text
-            domain.tasks[at] = replace(task, hidden=trace_reference(task.hidden + text))
+            domain.tasks[at] = replace(task, hidden=_fingerprint(task.hidden + text))
