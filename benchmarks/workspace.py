@@ -18,6 +18,7 @@ from misstep.episodes.snapshots import Snapshots
 from misstep.models.journalling import Outbox
 from misstep.recipe.domains import DomainSpec
 from misstep.records import TaskView
+from misstep.tasks.exposure import task_file
 from misstep.tasks.source import load_tasks
 
 FILE_BYTES = 4000
@@ -60,7 +61,10 @@ def stored(outbox: Outbox) -> int:
 
 async def measure(folder: Path, overlay: bool, count: int, steps: int, edited: int) -> None:
     spec = DomainSpec(tasks={"harbor": "task"}, environment={"kind": "workspace", "overlay": overlay})
-    tasks, workspaces = load_tasks(spec.tasks, folder, 0).tasks, Workspaces(spec, folder)
+    tasks, workspaces = (
+        load_tasks(spec.tasks, folder, 0).tasks,
+        Workspaces(spec, folder, task_file(spec, folder)),
+    )
     workspaces.check(tasks)
     outbox, draw = Outbox(), random.Random(1)
     commands, saves, forks, firsts = Timer(), Timer(), Timer(), Timer()

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from misstep.environments.workspace.exposure import check_recipe
 from misstep.injectors import CATALOGUE
 from misstep.labelling.project import Project
 from misstep.records.errors import InputError
 from misstep.release.publishing import check_access
 from misstep.storage.format_1 import earlier_domains
 from misstep.storage.state import State
+from misstep.tasks.exposure import check_recipe
 
 BUNDLED = {file.stem: file for file in sorted((Path(__file__).parent / "recipes").glob("*.yaml"))}
 QUICKSTART = BUNDLED["quickstart"]

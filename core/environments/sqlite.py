@@ -1,4 +1,4 @@
-"""The `sqlite` environment: a private copy of a database for each episode, and a tool to query it."""
+"""The `sqlite` environment: a private copy of a database for each episode."""
 
 import hashlib
 import os
@@ -17,7 +17,6 @@ from misstep.recipe.environments import EnvironmentSpec
 from misstep.records import Task, TaskView
 from misstep.records.errors import InputError, RunError
 from misstep.sandbox.scratch import new_path
-from misstep.tools.functions import tool_of
 
 MAX_SECONDS = 10.0
 MAX_ROWS = 100
@@ -264,14 +263,6 @@ class Databases:
 
 def source_path(spec: EnvironmentSpec, folder: Path) -> Path:
     return folder / Path(spec.path or "").expanduser()
-
-
-def query(sql: str, env: Database) -> str:
-    """Run SQL on the SQLite database, and return the rows or the number of rows changed."""
-    return env.query(sql)
-
-
-QUERY = tool_of(query, needs="sqlite")
 
 
 def _original_of(source: Path) -> Original:

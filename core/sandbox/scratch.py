@@ -3,6 +3,7 @@
 import atexit
 import fcntl
 import os
+import subprocess
 import tempfile
 import threading
 from contextlib import suppress
@@ -11,8 +12,6 @@ from itertools import count
 from pathlib import Path
 
 import psutil
-
-from misstep.environments.workspace.files import remove
 
 _PREFIX = "misstep-files-"
 _names = count()
@@ -42,6 +41,30 @@ def remove_abandoned() -> None:
         if _is_abandoned(folder):
             with suppress(OSError):
                 _remove_unless_held(folder)
+
+
+def remove(folder: Path) -> None:
+    """Deletes a folder, whatever its permissions and its depth."""
+    try:
+        _remove_tree(str(folder))
+    except OSError:
+        if os.path.lexists(folder):  # Its paths may be too long for the kernel.
+            subprocess.run(["chmod", "-R", "u+rwx", "--", folder], capture_output=True, check=False)
+            subprocess.run(["rm", "-rf", "--", folder], capture_output=True, check=False)
+
+
+def _remove_tree(top: str) -> None:
+    """Paths are strings here, since pathlib doubles the time that a large tree takes."""
+    folders = [top]
+    for folder in folders:
+        os.chmod(folder, 0o700)  # noqa: PTH101
+        for entry in list(os.scandir(folder)):
+            if entry.is_dir(follow_symlinks=False):
+                folders.append(entry.path)
+            else:
+                os.unlink(entry.path)  # noqa: PTH108
+    for folder in reversed(folders):
+        os.rmdir(folder)  # noqa: PTH106
 
 
 def is_alive(pid: int) -> bool:

@@ -8,7 +8,6 @@ from pathlib import Path
 from misstep.agents.teams.conversation import Team
 from misstep.agents.teams.simulated_user import uses_private_facts
 from misstep.agents.teams.topologies import play_team
-from misstep.environments import make_environment
 from misstep.episodes.episode import Episode, Rules
 from misstep.episodes.matching import Matcher
 from misstep.graders import make_grader
@@ -23,6 +22,7 @@ from misstep.records import Entry, Task, TaskView
 from misstep.records.errors import InputError, RunError, suggest
 from misstep.records.scrub import Scrubber
 from misstep.user_code.threads import Raised, within
+from misstep.worlds.environments import make_environment
 
 
 class Domain:

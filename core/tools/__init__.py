@@ -16,8 +16,8 @@ TOOLS = {
     "run_examples": "misstep.tools.code:RUN_EXAMPLES",
     "search": "misstep.tools.search:SEARCH",
     "read": "misstep.tools.search:READ",
-    "query": "misstep.environments.sqlite:QUERY",
-    "bash": "misstep.environments.workspace.environment:BASH",
+    "query": "misstep.tools.query:QUERY",
+    "bash": "misstep.tools.bash:BASH",
     "support": "misstep.worlds.shop.tools:SUPPORT",
 }
 

@@ -6,10 +6,11 @@ from contextlib import closing
 
 import pytest
 
-from misstep.environments import make_environment, sqlite
+from misstep.environments import sqlite
 from misstep.recipe.environments import EnvironmentSpec
 from misstep.records import Task, TaskView
 from misstep.records.errors import InputError
+from misstep.worlds.environments import make_environment
 from support.ledger import play, play_many, results_in, team_with, with_code
 
 SCRIPT = "CREATE TABLE t (id, name);\nINSERT INTO t VALUES (1, 'plüm');\n"

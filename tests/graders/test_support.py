@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from misstep.environments import make_environment
 from misstep.environments.opened import opened
 from misstep.graders import Grade, Submission, make_grader
 from misstep.recipe.environments import EnvironmentSpec
@@ -14,6 +13,7 @@ from misstep.recipe.tasks import GraderSpec
 from misstep.records import Task, TaskView
 from misstep.records.errors import InputError
 from misstep.tools import ToolContext, make_tools
+from misstep.worlds.environments import make_environment
 from misstep.worlds.shop.tasks import generate
 
 GRADER = make_grader(GraderSpec(name="support"))

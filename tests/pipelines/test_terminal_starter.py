@@ -7,6 +7,7 @@ from misstep.labelling.project import Project
 from misstep.pipelines.cli.init import init
 from misstep.records import TaskView
 from misstep.records.errors import InputError
+from misstep.tasks.exposure import task_file
 from support.releases import NO_SERVER
 from support.workspaces import needs_bubblewrap
 
@@ -32,7 +33,7 @@ def test_the_project_has_its_model_tasks_and_faults(project):
 def test_an_empty_run_fails_and_the_solution_passes(project, name):
     spec = project.recipe.domains["repair"]
     [task] = [task for task in project.tasks["repair"].tasks if task.id == name]
-    workspaces = Workspaces(spec, project.folder)
+    workspaces = Workspaces(spec, project.folder, task_file(spec, project.folder))
     with workspaces.open(TaskView.of(task)) as workspace:
         assert run_tests(spec.grader, workspace).feedback.startswith("The reward was 0.")
     with workspaces.open(TaskView.of(task)) as workspace:

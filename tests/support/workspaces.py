@@ -9,6 +9,7 @@ from misstep.environments.workspace.environment import Workspaces
 from misstep.recipe.domains import DomainSpec
 from misstep.records import TaskView
 from misstep.records.errors import RunError
+from misstep.tasks.exposure import task_file
 from misstep.tasks.source import load_tasks
 
 needs_bubblewrap = pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
@@ -36,7 +37,7 @@ def opener(folder, **environment):
     """Opens a workspace on the first task in `folder / "tasks"`, each time that it is called."""
     spec = DomainSpec(tasks={"harbor": "tasks"}, environment={"kind": "workspace"} | environment)
     tasks = load_tasks(spec.tasks, folder, 0).tasks
-    workspaces = Workspaces(spec, folder)
+    workspaces = Workspaces(spec, folder, task_file(spec, folder))
     workspaces.check(tasks)
     return lambda: workspaces.open(TaskView.of(tasks[0]))
 

@@ -5,7 +5,8 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
-from misstep.environments.workspace.files import remove, too_long, walk
+from misstep.environments.workspace.files import too_long, walk
+from misstep.sandbox.scratch import remove
 
 
 def measure_and_prune(folder: Path) -> tuple[tuple[int, int], bool]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from misstep.environments.workspace import files
 from misstep.records.errors import RunError
-from misstep.sandbox.scratch import new_path
+from misstep.sandbox import scratch
 
 _PIECE = re.compile(r"\*\*/|\*\*|\[[^]]+]|\\.|.")
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
@@ -33,11 +33,11 @@ def build_context(folder: Path) -> Iterator[Path]:
     def left_out(inside: str, names: list[str]) -> list[str]:
         return [name for name in names if Path(inside, name) not in kept]
 
-    copy = new_path()
+    copy = scratch.new_path()
     try:
         yield shutil.copytree(folder, copy, symlinks=True, ignore=left_out)
     finally:
-        files.remove(copy)
+        scratch.remove(copy)
 
 
 def _rules(file: Path) -> Iterator[tuple[re.Pattern[str], bool]]:

@@ -1,4 +1,4 @@
-"""`environment: workspace` for one domain, and the shell tool of its teams."""
+"""`environment: workspace` for one domain."""
 
 import os
 import tempfile
@@ -20,16 +20,19 @@ from misstep.records import Task, TaskView
 from misstep.records.errors import InputError, RunError
 from misstep.sandbox.machine import inherited_limit
 from misstep.sandbox.room import MIB, Disk
-from misstep.tools.functions import tool_of
 
 MEMORY_MB, COMMAND_SECONDS = 2048, 120.0
 
 
 class Workspaces:
-    """Opens a workspace for each episode of a domain. `folder` is the recipe's."""
+    """Opens a workspace for each episode of a domain.
 
-    def __init__(self, domain: DomainSpec, folder: Path) -> None:
+    `folder` is the recipe's. `task_file` holds the tasks' answers, so no workspace may show it.
+    """
+
+    def __init__(self, domain: DomainSpec, folder: Path, task_file: Path | None) -> None:
         assert domain.environment
+        self._task_file = task_file
         self._domain, self._spec, self._folder = domain, domain.environment, folder.absolute()
         self._harbor = self._path(domain.tasks.harbor) if domain.tasks and domain.tasks.harbor else None
         self._files = self._path(self._spec.path) if self._spec.path else None
@@ -40,7 +43,9 @@ class Workspaces:
             raise InputError(f"environment.path: there is no folder {self._files}.")
         spec = self._spec
         if self._files:
-            require_hidden("environment.path", self._files, private_files(self._domain, self._folder))
+            require_hidden(
+                "environment.path", self._files, private_files(self._domain, self._folder, self._task_file)
+            )
         if spec.runtime == "bubblewrap":
             lack = Disk.holding(Path(tempfile.gettempdir())).lack(spec.disk_mb * MIB)
             if lack := lack or inherited_limit(spec.memory_mb or MEMORY_MB, spec.disk_mb, spec.processes):
@@ -110,7 +115,7 @@ class Workspaces:
         tasks = [folder.resolve() for folder in self._task_folders.values()]
         hidden = {self._folder.resolve(): "the recipe", Path.home().resolve(): "the home folder"}
         hidden |= dict.fromkeys(tasks, "a task's tests and solution")
-        hidden |= private_files(self._domain, self._folder)
+        hidden |= private_files(self._domain, self._folder, self._task_file)
         for mount in wanted:
             if not mount.exists():
                 raise InputError(f"environment.mounts: there is no {mount}.")
@@ -134,11 +139,3 @@ class Workspaces:
 
     def _path(self, written: str) -> Path:
         return Path(os.path.normpath(self._folder / Path(written).expanduser()))
-
-
-def bash(command: str, env: Workspace) -> str:
-    """Run a bash command. The working folder and exported variables last. Background processes do not."""
-    return str(env.run(command))
-
-
-BASH = tool_of(bash, needs="workspace")

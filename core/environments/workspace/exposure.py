@@ -4,63 +4,27 @@ import filecmp
 import os
 import stat
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from misstep.environments.workspace.harbor import task_folders
 from misstep.recipe.domains import DomainSpec
-from misstep.recipe.recipe import Recipe
 from misstep.records.errors import InputError
-from misstep.tasks.paths import find_file
-from misstep.tasks.presets import preset_named
 
 Private = Mapping[Path, str]
 """Files and folders, with no link in their paths, and what each holds."""
-_ANSWERS = "the tasks' answers"
-_TESTS = "a task's tests and solution"
-_BUILDS = "the answers in Misstep's output"
+ANSWERS = "the tasks' answers"
+TESTS = "a task's tests and solution"
+BUILDS = "the answers in Misstep's output"
 
 
-def check_recipe(recipe: Recipe, file: Path | None, folder: Path, out: Path | None) -> None:
-    """No workspace may show a private file of any domain. `folder` is the recipe's."""
-    workspaces = {name: spec for name, spec in recipe.domains.items() if spec.in_workspace}
-    if not workspaces:
-        return
-    private: dict[Path, str] = {}
-    for spec in recipe.domains.values():
-        private |= private_files(spec, folder)
-    for written in recipe.review.paths if recipe.review else ():
-        private[_real(folder, written)] = "the review of earlier runs"
-    if file:
-        private[file.resolve()] = "the recipe"
-    if out:
-        private[out.resolve()] = _BUILDS
-    # A task that shows its own tests is set aside, and stops no other: see `task_exposure`.
-    beyond_tasks = {path: what for path, what in private.items() if what != _TESTS}
-    for name, spec in workspaces.items():
-        environment = spec.environment
-        assert environment
-        for task in _harbor_folders(spec, folder):
-            require_hidden(f"domains.{name}: tasks.harbor", task / "environment", beyond_tasks)
-        if environment.path:
-            require_hidden(f"domains.{name}: environment.path", _real(folder, environment.path), private)
-        for mount in environment.mounts:
-            require_hidden(f"domains.{name}: environment.mounts", _real(folder, mount), private)
-
-
-def private_files(domain: DomainSpec, folder: Path) -> dict[Path, str]:
+def private_files(domain: DomainSpec, folder: Path, task_file: Path | None) -> dict[Path, str]:
     """A task's folder, or a part of it, may be a link to somewhere else."""
     private: dict[Path, str] = {}
-    for task in _harbor_folders(domain, folder):
+    for task in harbor_folders(domain, folder):
         private |= _graded_by(task)
-    source = domain.tasks
-    if source and source.path:
-        written = source.path.removeprefix("file://")
-        if "://" not in written:
-            preset = preset_named(source.preset) if source.preset else None
-            # A worker on another machine may lack the file.
-            with suppress(InputError), ExitStack() as held:
-                private[find_file(written, folder, preset, held).resolve()] = _ANSWERS
+    if task_file:
+        private[task_file] = ANSWERS
     return private
 
 
@@ -83,15 +47,15 @@ def task_exposure(task: Path) -> str | None:
     return None
 
 
-def _harbor_folders(domain: DomainSpec, folder: Path) -> list[Path]:
+def harbor_folders(domain: DomainSpec, folder: Path) -> list[Path]:
     if not (domain.tasks and domain.tasks.harbor):
         return []
-    return list(task_folders(_real(folder, domain.tasks.harbor)).values())
+    return list(task_folders(real_path(folder, domain.tasks.harbor)).values())
 
 
 def _graded_by(task: Path) -> dict[Path, str]:
     parts = [task / name for name in ("tests", "tests/test.sh", "solution", "solution/solve.sh")]
-    return {part.resolve(): _TESTS for part in parts if part.exists()}
+    return {part.resolve(): TESTS for part in parts if part.exists()}
 
 
 def _by_place(shown: Path, private: Private) -> tuple[Path, str] | None:
@@ -99,21 +63,21 @@ def _by_place(shown: Path, private: Private) -> tuple[Path, str] | None:
         if path.is_relative_to(shown):
             return path, what
         # A user may keep files of their own in the output folder. Misstep's are found by their content.
-        if shown.is_relative_to(path) and what != _BUILDS:
+        if shown.is_relative_to(path) and what != BUILDS:
             return shown, what
     return None
 
 
 def _by_content(shown: Path, private: Private) -> tuple[Path, str] | None:
     """A copy or a hard link of a task file, an output folder, or a release."""
-    answers = {path: path.stat().st_size for path, what in private.items() if what == _ANSWERS}
+    answers = {path: path.stat().st_size for path, what in private.items() if what == ANSWERS}
     for inside, folders, names in os.walk(shown):
         here = Path(inside)
         if _is_output(here, {*folders, *names}):
-            return here, _BUILDS
+            return here, BUILDS
         for name in names:
             if answers and _is_copy(here / name, answers):
-                return here / name, _ANSWERS
+                return here / name, ANSWERS
     return None
 
 
@@ -136,5 +100,5 @@ def _is_output(folder: Path, names: set[str]) -> bool:
     )
 
 
-def _real(folder: Path, written: str) -> Path:
+def real_path(folder: Path, written: str) -> Path:
     return (folder / Path(written).expanduser()).resolve()

@@ -4,13 +4,12 @@ No process of the workspace may run meanwhile, since it could swap a folder for 
 """
 
 # Paths are strings here, since pathlib doubles the time that a large tree takes.
-# ruff: noqa: PTH101, PTH102, PTH106, PTH115, PTH123, PTH211
+# ruff: noqa: PTH101, PTH102, PTH115, PTH123, PTH211
 
 import errno
 import hashlib
 import os
 import stat
-import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -248,22 +247,6 @@ def check(tree: Tree) -> None:
             raise ValueError(f"the snapshot links {path!r} to {data!r}, which is none of its files")
         if kind not in ("file", "folder", "link", "alias") and kind not in _SPECIAL:
             raise ValueError(f"the snapshot holds {path!r}, of the unknown kind {kind!r}")
-
-
-def remove(folder: Path) -> None:
-    """Whatever its permissions and its depth."""
-    try:
-        folders = [str(folder)]
-        for inside in folders:
-            os.chmod(inside, 0o700)
-            with os.scandir(inside) as entries:
-                for entry in list(entries):
-                    (folders.append if entry.is_dir(follow_symlinks=False) else os.unlink)(entry.path)
-        for inside in reversed(folders):
-            os.rmdir(inside)
-    except OSError:
-        for command in (["chmod", "-R", "u+rwx"], ["rm", "-rf"]) if os.path.lexists(folder) else ():
-            subprocess.run([*command, "--", folder], capture_output=True, check=False)
 
 
 @contextmanager

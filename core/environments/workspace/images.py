@@ -30,7 +30,7 @@ from misstep.environments.workspace.repositories import LocalFiles
 from misstep.environments.workspace.runtime import MAX_FILES, Limits, Source
 from misstep.environments.workspace.shell import ShellState, unpacking
 from misstep.records.errors import RunError
-from misstep.sandbox.scratch import new_path
+from misstep.sandbox import scratch
 
 MAX_BYTES = 8 * 2**30
 UNUSED_KEPT = 16
@@ -87,11 +87,11 @@ class Image:
     def other(self, name: str, blocks: Blocks) -> "Image":
         """Another build of the same task, from what it saved."""
         tree = tree_of(blocks.get([name])[0])
-        (folder := new_path()).mkdir()
+        (folder := scratch.new_path()).mkdir()
         try:
             files.write(folder, {}, tree, lambda names: self.read(names, blocks))
         except BaseException:
-            files.remove(folder)
+            scratch.remove(folder)
             raise
         return Image(folder, tree, self._copied)
 
@@ -172,7 +172,7 @@ class Images:
                 dropped = [self._made.pop(each, self._users.pop(each)) for each in unused]
             for old in dropped:
                 if isinstance(old, Image):
-                    files.remove(old.folder)
+                    scratch.remove(old.folder)
 
 
 def mount_links(access: Access) -> Tree:
@@ -201,7 +201,7 @@ def without_links(tree: Tree, links: Tree, image: Tree) -> Tree:
 
 
 def build_image(source: Source, limits: Limits, access: Access) -> Image:
-    (folder := new_path()).mkdir()
+    (folder := scratch.new_path()).mkdir()
     try:
         links, bare = mount_links(access), skeleton()
         files.write(folder, {}, with_links(bare, links), lambda names: iter(()))
@@ -214,7 +214,7 @@ def build_image(source: Source, limits: Limits, access: Access) -> Image:
         if source.folder:
             copied = _places_in(source.folder, Reader(source.folder).read(lambda name, block: None))
     except BaseException:
-        files.remove(folder)
+        scratch.remove(folder)
         raise
     image = Image(folder, tree, copied)
     image.first = first

@@ -30,8 +30,8 @@ from misstep.environments.workspace.process import Ended, Order
 from misstep.environments.workspace.repositories import LocalFiles, with_content
 from misstep.environments.workspace.runtime import MAX_FILES, Limits, Source
 from misstep.records.errors import InputError, RunError
+from misstep.sandbox import scratch
 from misstep.sandbox.room import Disk, claimed
-from misstep.sandbox.scratch import new_path
 
 _INSTALL = (
     "Install bubblewrap 0.8 or later on Linux (`apt install bubblewrap`) and allow user namespaces, "
@@ -77,7 +77,7 @@ class Layer(ExitStack):
         super().__init__()
         self.first, self._image, self._built, self._images = image.first, image, image, images
         self._limits, self._access, self._overlay, self._links = limits, access, overlay, mount_links(access)
-        self._folder = new_path()
+        self._folder = scratch.new_path()
         self._written = self._folder / "files"
         self._reader = Reader(self._written, exact=True)
         self._outside = threading.RLock()
@@ -87,7 +87,7 @@ class Layer(ExitStack):
         self._used = 0, 0
         self._empty = True
         self._written.mkdir(parents=True)
-        self.callback(files.remove, self._folder)
+        self.callback(scratch.remove, self._folder)
 
     def execute(self, order: Order, listening: Callable[[socket.socket], None] | None = None) -> Ended:
         with self._outside:
@@ -146,7 +146,7 @@ class Layer(ExitStack):
             if self._overlay:
                 files.check(want)
                 want = self._upper(want)
-                files.remove(self._written)
+                scratch.remove(self._written)
                 self._written.mkdir()
             else:
                 # Without a reader of its own, the blocks of these files would count as saved.
@@ -280,7 +280,7 @@ def _problem(overlay: bool) -> str | None:
     try:
         image = build_image(source, _CHECK_LIMITS, Access())
         with Layer(image, images, _CHECK_LIMITS, Access(), overlay) as layer:
-            layer.callback(files.remove, image.folder)
+            layer.callback(scratch.remove, image.folder)
             ended = layer.execute(Order(b"exec 2>&1; rm -r /var /opt && mkdir /var\0", 60))
             layer.restore(*layer.save(blocks), blocks)
             if ended.status or layer.execute(Order(b"! test -e /opt -o -e /var/tmp\0", 60)).status:

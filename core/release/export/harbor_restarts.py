@@ -26,6 +26,7 @@ from misstep.release.export.notes import Row
 from misstep.release.release import Release
 from misstep.release.rerun import recipe_beside
 from misstep.release.snapshots import StoredBlobs
+from misstep.sandbox import scratch
 from misstep.storage.secret_file import marks_beside
 
 FOLDER = ".misstep-restart"
@@ -84,7 +85,7 @@ class HarborRestarts:
             shutil.copytree(task.folder, out, symlinks=True)
             self._write_state(task, tape, step, out)
         except _Missing as missing:
-            files.remove(out)
+            scratch.remove(out)
             self.problems[failure["id"]] = str(missing)
         return failure["id"] not in self.problems
 

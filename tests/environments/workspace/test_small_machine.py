@@ -11,12 +11,12 @@ from contextlib import ExitStack
 
 import pytest
 
-from misstep.environments import make_environment
 from misstep.environments.workspace import layers
 from misstep.recipe.environments import EnvironmentSpec
 from misstep.records import TaskView
 from misstep.records.errors import InputError, RunError
 from misstep.sandbox import Limits, machine, run_python, scratch
+from misstep.worlds.environments import make_environment
 from support.bubblewrap import both_modes, ok, opening, processes_with, unique_sleep, wait_until
 from support.workspaces import DOCKERFILE, left_broken, needs_bubblewrap
 
