@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from misstep.models.abilities import Abilities
-from misstep.models.adapting import Engine
+from misstep.models.opening import new_engine
 from misstep.models.usage import Usage
 from misstep.recipe.models import ModelSpec
 from misstep.records import Action, Request
@@ -14,12 +14,6 @@ from misstep.records.errors import MisstepError, RunError
 from misstep.records.ids import digest
 
 _OPENING, _BUSIER = 4000, 1.5
-
-
-class _Hostable(Engine, Protocol):
-    async def start(self, wants_tools: bool) -> Abilities: ...
-
-    async def stop(self) -> None: ...
 
 
 class ReplicaDied(MisstepError):
@@ -30,15 +24,7 @@ class Host:
     """The actor. It starts its engine on first use, so one that Ray has restarted needs no help."""
 
     def __init__(self, name: str, spec: ModelSpec, path: Path | None, wants_tools: bool) -> None:
-        self._engine: _Hostable
-        if path is not None:
-            from misstep.models.local.engine import LocalEngine
-
-            self._engine = LocalEngine(name, spec, path)
-        else:
-            from misstep.models.vllm import VllmEngine
-
-            self._engine = VllmEngine(name, spec)
+        self._engine = new_engine(name, spec, path)
         self._wants_tools = wants_tools
         self._starting: asyncio.Task[Abilities] | None = None
 

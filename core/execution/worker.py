@@ -3,25 +3,19 @@
 import asyncio
 import os
 import traceback
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from misstep.execution.gc_settings import collect_less_often
-from misstep.execution.hosts import Replicas
 from misstep.execution.sharing import Allowance, Load
 from misstep.labelling.inject.fault import load_fault
 from misstep.labelling.job import RecipeDomain, RecipeRunner
-from misstep.models.abilities import Abilities
-from misstep.models.adapting import Adapted
-from misstep.models.caller import Budget, Caller, Model, Models
-from misstep.models.client import Client
-from misstep.models.endpoint import Endpoint
+from misstep.models.caller import Budget, Caller, Models
 from misstep.models.journalling import JournalBatch, Outbox, Scope
-from misstep.models.slots import Slots
-from misstep.recipe.models import ModelSpec
+from misstep.models.opening import Access, connect
 from misstep.recipe.recipe import Recipe
 from misstep.recipe.user_code import search_in, work_in
 from misstep.records import Task
@@ -49,15 +43,6 @@ class Job:
     priority: int
     variant: int = 0
     """Which of the pool's recipes it runs under."""
-
-
-@dataclass(frozen=True, slots=True)
-class Access:
-    """How workers reach one model."""
-
-    abilities: Abilities
-    key: str | None = field(default=None, repr=False)
-    hosts: Sequence[Any] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,18 +168,3 @@ class Worker:
             {name: max(each.size, each.in_use) for name, each in slots.items()},
             {name: max(each.wanted, episodes) for name, each in slots.items()},
         )
-
-
-def connect(name: str, spec: ModelSpec, access: Access) -> Model:
-    abilities = access.abilities
-    endpoint = Endpoint.after(Client(name, spec, spec.url, access.key), abilities) if spec.url else None
-    engine = Adapted(name, spec, endpoint or Replicas(name, access.hosts), abilities)
-    return Model(
-        spec,
-        engine,
-        Slots(spec.concurrency),
-        abilities.native_tools,
-        endpoint,
-        engine.counts_prompt,
-        takes_temperature="temperature" not in abilities.refused,
-    )

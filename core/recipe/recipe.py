@@ -149,6 +149,15 @@ class Recipe(Section):
             return set() if self.domains[domain].traces else set(self.models)
         return {agent.model or team.model or self.first_model for agent in team.agents}
 
+    def wants_tools(self, model: str) -> bool:
+        """Whether an agent that has tools calls this model."""
+        teams = [domain.team for domain in self.domains.values() if domain.team]
+        return any(
+            agent.tools and (agent.model or team.model or self.first_model) == model
+            for team in teams
+            for agent in team.agents
+        )
+
     def routing(self, domain: str) -> list[str]:
         """What the order of a mapping decides: the model of an agent that names none, or of a pattern."""
         spec = self.domains[domain]

@@ -3,9 +3,9 @@
 import asyncio
 from contextlib import asynccontextmanager
 
-from misstep.execution.worker import Access, connect
 from misstep.models.caller import Caller, Models
 from misstep.models.client import Client
+from misstep.models.opening import Access, connect
 from misstep.models.preflight import check_server
 from misstep.models.protocols.chat import make_request
 from misstep.recipe.models import ModelSpec

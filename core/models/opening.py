@@ -1,0 +1,148 @@
+"""Makes models ready for calls: checks each server, and starts each engine."""
+
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from misstep.models.abilities import Abilities
+from misstep.models.adapting import Adapted, Engine
+from misstep.models.caller import Model
+from misstep.models.client import Client
+from misstep.models.endpoint import Endpoint
+from misstep.models.preflight import api_key, check_server
+from misstep.models.slots import Slots
+from misstep.recipe.models import ModelSpec
+from misstep.records.errors import InputError
+
+Say = Callable[[str], None]
+WantsTools = Callable[[str], bool]
+
+
+class OwnEngine(Engine, Protocol):
+    """An engine that Misstep starts and stops: `local` or `vllm`."""
+
+    async def start(self, wants_tools: bool) -> Abilities: ...
+
+    async def stop(self) -> None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    """How to reach one model, and what it can do."""
+
+    abilities: Abilities
+    key: str | None = field(default=None, repr=False)
+    engine: Engine | None = None
+    """None for a model on a server."""
+
+
+@asynccontextmanager
+async def open_models(
+    specs: Mapping[str, ModelSpec], folder: Path, say: Say, wants_tools: WantsTools
+) -> AsyncIterator[dict[str, Model]]:
+    """The models, by name. Engines run in this process, and everything is closed on exit."""
+    async with AsyncExitStack() as stack:
+        access = await check_servers(specs, say, wants_tools)
+        paths = prepare_engines(specs, folder, say)
+        for names in sharing_an_engine(specs):
+            spec = specs[names[0]]
+            engine = new_engine(names[0], spec, paths.get(names[0]))
+            say(f"Starting {spec.model} ({spec.engine})")
+            abilities = await engine.start(any(map(wants_tools, names)))
+            stack.push_async_callback(engine.stop)
+            for name in names:
+                access[name] = Access(abilities, engine=engine)
+                say_adaptations(name, specs[name], abilities, say)
+        models = {name: connect(name, spec, access[name]) for name, spec in specs.items()}
+        for model in models.values():
+            if model.endpoint:
+                stack.push_async_callback(model.endpoint.client.close)
+        yield models
+
+
+async def check_servers(
+    specs: Mapping[str, ModelSpec], say: Say, wants_tools: WantsTools, spend: bool = True
+) -> dict[str, Access]:
+    """Checks the models that have a `url`. Without `spend`, it makes no model call."""
+    access = {}
+    for name, spec in specs.items():
+        if not spec.url:
+            continue
+        key = api_key(name, spec)
+        client = Client(name, spec, spec.url, key)
+        try:
+            abilities = await check_server(client, wants_tools(name), spend)
+        finally:
+            await client.close()
+        access[name] = Access(abilities, key)
+        say_adaptations(name, spec, abilities, say)
+    return access
+
+
+def prepare_engines(specs: Mapping[str, ModelSpec], folder: Path, say: Say) -> dict[str, Path]:
+    """Finds, downloads or converts the files of each `local` model."""
+    local = {name: spec for name, spec in specs.items() if spec.engine == "local"}
+    if not local:
+        return {}
+    from misstep.models.local.cpu import SLOW_CPU, lacks_vnni
+    from misstep.models.local.prepare import prepare_model
+
+    paths = {}
+    for name, spec in local.items():
+        try:
+            paths[name] = prepare_model(spec.model, folder, say)
+        except InputError as error:
+            raise InputError(f"models.{name}: {error}") from error
+    if lacks_vnni():
+        say(SLOW_CPU)
+    return paths
+
+
+def sharing_an_engine(specs: Mapping[str, ModelSpec]) -> list[list[str]]:
+    """The names of each engine's models. Models that differ only in their sampling share one engine."""
+    groups: dict[tuple[object, ...], list[str]] = {}
+    for name, spec in specs.items():
+        if not spec.url:
+            groups.setdefault(engine_key(spec), []).append(name)
+    return list(groups.values())
+
+
+def engine_key(spec: ModelSpec) -> tuple[object, ...]:
+    return spec.engine, spec.model, spec.args
+
+
+def new_engine(name: str, spec: ModelSpec, path: Path | None) -> OwnEngine:
+    """`path` holds the files of a `local` model."""
+    if path is not None:
+        from misstep.models.local.engine import LocalEngine
+
+        return LocalEngine(name, spec, path)
+    from misstep.models.vllm import VllmEngine
+
+    return VllmEngine(name, spec)
+
+
+def say_adaptations(name: str, spec: ModelSpec, abilities: Abilities, say: Say) -> None:
+    for note in abilities.notes(spec):
+        say(f"models.{name} {note}.")
+
+
+def connect(name: str, spec: ModelSpec, access: Access) -> Model:
+    abilities = access.abilities
+    endpoint = None
+    engine = access.engine
+    if engine is None:
+        assert spec.url
+        engine = endpoint = Endpoint.after(Client(name, spec, spec.url, access.key), abilities)
+    adapted = Adapted(name, spec, engine, abilities)
+    return Model(
+        spec,
+        adapted,
+        Slots(spec.concurrency),
+        abilities.native_tools,
+        endpoint,
+        adapted.counts_prompt,
+        takes_temperature="temperature" not in abilities.refused,
+    )
