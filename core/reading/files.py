@@ -30,9 +30,11 @@ _SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".xlsx")
 
 
 def suffix_of(name: str) -> str:
-    """Less that of its compression."""
+    """The suffix that names the format: `.csv` for `tasks.csv.gz`."""
     path = PurePosixPath(name.lower())
-    return PurePosixPath(path.stem).suffix if path.suffix in (".gz", ".zst", ".xz", ".bz2") else path.suffix
+    if path.suffix in (".gz", ".zst", ".xz", ".bz2"):
+        path = PurePosixPath(path.stem)
+    return path.suffix
 
 
 def is_data_file(name: str) -> bool:
@@ -109,7 +111,9 @@ def unpacked(path: Path) -> Iterator[BinaryIO]:
         file = held.enter_context(path.open("rb"))
         head = head_of(file)
         codec = next((name for magic, name in _PACKED.items() if head.startswith(magic)), None)
-        yield held.enter_context(compr[codec](file, mode="rb")) if codec else file
+        if codec:
+            file = held.enter_context(compr[codec](file, mode="rb"))
+        yield file
 
 
 def encoding_of(head: bytes) -> str:

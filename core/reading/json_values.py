@@ -1,142 +1,137 @@
-"""The values in a JSON text of any size: one, a list of them, or one after another.
-
-orjson cannot serve here: it refuses NaN, rounds very large integers, and must be told where a value ends.
-"""
+"""The values in a JSON file: one to a line, one after another, or the items of a list."""
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, TextIO
 
 TOO_DEEP, TOO_LONG = "nested too deeply", "a number has too many digits"
-# Between values go commas, comment lines, and the byte-order marks that joining files leaves.
-_GAP = re.compile(r"(?:[\s,\ufeff\0\x1a]+|(?://|#|```)[^\n]*)*+")
-_NEXT_LINE = re.compile(r"\n(?=\ufeff?[\[{])")
-_AHEAD = 4096
+_NOT_UTF_8 = "not UTF-8; save it as UTF-8"
+LARGE_LIST = 2**25
+"""A list that does not end within so many characters is read an item at a time."""
+# Joining two files leaves a byte order mark between them.
+_VALUE_START = re.compile(r"[^\s\ufeff]")
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_NEXT_VALUE_LINE = re.compile(r"\n(?=\ufeff?[\[{])|\Z")
 
 
 @dataclass(frozen=True, slots=True)
 class Value:
     line: int
-    number: int | None
-    """Its place in the list that holds it, from 1."""
     text: str
+    """As written. Empty for an item of a list."""
     value: Any = None
     problem: str | None = None
-    """Why `text` is no value. The rest of its list, or of its line, is left out with it."""
-
-
-def values_in(
-    chunks: Iterable[str],
-    most: int,
-    decoder: json.JSONDecoder | None = None,
-    is_one_value: Callable[[Any], bool] = lambda first: False,
-) -> Iterator[Value]:
-    """Each has at most `most` characters. `is_one_value` tells by its first item to keep a list whole."""
-    text = _Text(iter(chunks), most, decoder or json.JSONDecoder())
+    """Why there is no value here. The rest of its list, or of its line, is left out too."""
     number: int | None = None
-    opened = 0
-    while following := text.after_gap():
-        if number is not None and following == "]":
-            text.at, number = text.at + 1, None
-        elif number is None and following == "[" and not is_one_value(text.first_item()):
-            text.at, number, opened = text.at + 1, 0, text.line
-        else:
-            number, line = None if number is None else number + 1, text.line
-            try:
-                value, end = text.decoded(0)
-            except _Broken as broken:
-                # Inside a list of several lines, what looks like the next value may be a part of this one.
-                yield Value(
-                    line, number, text.skip(all_of_it=bool(number) and line > opened), None, str(broken)
-                )
-                number = None
+    """Its place in the list that holds it, from 1."""
+
+
+@dataclass(frozen=True, slots=True)
+class JsonReader:
+    most: int
+    """The characters that one value may have."""
+    make_object: type[dict[str, Any]] | None = None
+    is_one_value: Callable[[Any], bool] = lambda first: False
+    """Tells by a list's first item to keep the list whole."""
+
+    def values(self, file: TextIO) -> Iterator[Value]:
+        start = file.read(LARGE_LIST).lstrip()
+        file.seek(0)
+        if start.startswith("[") and next(self._in_text(start, 1)).problem:
+            yield from self._in_stream(file)
+            return
+        read = self._in_document if _spans_lines(start) else self._in_lines
+        for found in read(file):
+            items = found.value
+            if isinstance(items, list) and not (items and self.is_one_value(items[0])):
+                for number, item in enumerate(items, 1):
+                    yield Value(found.line, "", item, number=number)
             else:
-                yield Value(line, number, text.held[text.at : end], value)
-                text.at = end
-    if number is not None:
-        yield Value(
-            text.line, number + 1, "", None, "the list has no closing ']', so the file may be cut short"
-        )
+                yield found
 
+    def _in_document(self, file: TextIO) -> Iterator[Value]:
+        text = file.read(self.most + 1)
+        if len(text) > self.most:
+            yield self._too_large(text, 1)
+        else:
+            yield from self._in_text(text, 1)
 
-class _Broken(Exception):
-    pass
+    def _in_lines(self, file: TextIO) -> Iterator[Value]:
+        read_line = partial(file.readline, self.most + 1)
+        for number, line in enumerate(iter(read_line, ""), 1):
+            if len(line) <= self.most:
+                yield from self._in_text(line.rstrip("\n"), number)
+                continue
+            yield self._too_large(line, number)
+            while line and not line.endswith("\n"):
+                line = read_line()
 
+    def _too_large(self, text: str, line: int) -> Value:
+        problem = f"larger than {self.most >> 20} MB; split it, or use JSON Lines"
+        return Value(line, text[: 2**20], problem=problem)
 
-class _Text:
-    def __init__(self, chunks: Iterator[str], most: int, decoder: json.JSONDecoder) -> None:
-        self._chunks, self._most, self._decoder = chunks, most, decoder
-        self.held, self.at = "", 0
-        self._line, self._counted = 1, 0
-
-    @property
-    def line(self) -> int:
-        self._line, self._counted = self._line + self.held.count("\n", self._counted, self.at), self.at
-        return self._line
-
-    def after_gap(self) -> str:
-        while True:
-            # A comment may go on in the next chunk.
-            end = self._past_gap(self.at)
-            if len(self.held) - end > _AHEAD or not self._read_more():
-                self.at = end
-                return self.held[self.at : self.at + 1]
-
-    def first_item(self) -> Any:
-        try:
-            return self.decoded(self._past_gap(self.at + 1) - self.at)[0]
-        except _Broken:
-            return None
-
-    def decoded(self, ahead: int) -> tuple[Any, int]:
-        too_large = f"larger than {self._most >> 20} MB; split it, or use JSON Lines"
-        while True:
+    def _in_text(self, text: str, first_line: int) -> Iterator[Value]:
+        """Not by orjson, which refuses NaN and rounds very large integers."""
+        decoder = json.JSONDecoder(object_pairs_hook=self.make_object)
+        line, start, end = first_line, 0, 0
+        while found := _VALUE_START.search(text, end):
+            line += text.count("\n", start, found.start())
+            start = found.start()
             try:
-                value, end = self._decoder.raw_decode(self.held, self.at + ahead)
-            except json.JSONDecodeError as error:
-                if error.msg.startswith("Unterminated") or error.pos > len(self.held) - 16:
-                    if len(self.held) - self.at > self._most:
-                        raise _Broken(too_large) from None
-                    if self._read_more():
-                        continue
-                line = self.line + self.held.count("\n", self.at, error.pos)
-                where = f"{error.msg.removesuffix(' at')} at line {line}, column {error.colno}"
-                raise _Broken(f"not valid JSON ({where})") from None
-            except RecursionError:
-                raise _Broken(TOO_DEEP) from None
-            except ValueError:
-                raise _Broken(TOO_LONG) from None
-            if end - self.at > self._most:
-                raise _Broken(too_large)
-            return value, end
+                value, end = decoder.raw_decode(text, start)
+                if not text.isascii() and _UNDECODED.search(text, start, end):
+                    raise UnicodeError
+            except (ValueError, RecursionError) as error:
+                end = next(_NEXT_VALUE_LINE.finditer(text, start)).end()
+                yield Value(line, text[start:end], problem=_problem(error, first_line))
+            else:
+                yield Value(line, text[start:end], value)
 
-    def skip(self, all_of_it: bool) -> str:
-        """Goes on to the next line that begins a value. Returns the start of what it passed."""
-        passed = ""
-        while True:
-            found = None if all_of_it else _NEXT_LINE.search(self.held, self.at)
-            end = found.end() if found else max(len(self.held) - 2, self.at)
-            passed, self.at = (passed + self.held[self.at : min(end, self.at + 2**20)])[: 2**20], end
-            if found:
-                return passed
-            if not self._read_more():
-                passed, self.at = passed + self.held[self.at :], len(self.held)
-                return passed
+    def _in_stream(self, file: TextIO) -> Iterator[Value]:
+        import ijson
 
-    def _past_gap(self, at: int) -> int:
-        gap = _GAP.match(self.held, at)
-        return gap.end() if gap else at
+        chunks = (chunk.encode() for chunk in iter(partial(file.read, 2**16), ""))
+        # The C backend turns half of a surrogate pair into "?", and refuses 128-bit span ids.
+        items = ijson.get_backend("python").items(
+            ijson.from_iter(chunks), "item", map_type=self.make_object, use_float=True, multiple_values=True
+        )
+        number = 0
+        try:
+            for item in items:
+                if number == 0 and self.is_one_value(item):
+                    yield Value(1, "", [item, *items])
+                    return
+                number += 1
+                yield Value(1, "", item, number=number)
+        except UnicodeError:
+            yield Value(1, "[", problem=_NOT_UTF_8, number=number + 1)
+        except (ijson.JSONError, ValueError) as error:
+            cause = str(error)[:100]
+            problem = f"not valid JSON ({cause}), so the list is damaged or may be cut short"
+            yield Value(1, "[", problem=problem, number=number + 1)
 
-    def _read_more(self) -> bool:
-        """As much again as is left, so that a long value is not parsed many times."""
-        wanted, more = len(self.held) - self.at, []
-        for chunk in self._chunks:
-            more.append(chunk)
-            if (wanted := wanted - len(chunk)) < 0:
-                break
-        if more:
-            self._line = self.line
-            self.held, self.at, self._counted = "".join([self.held[self.at :], *more]), 0, 0
-        return bool(more)
+
+def _spans_lines(text: str) -> bool:
+    """Whether the first value goes on past the first line."""
+    line = text.partition("\n")[0]
+    try:
+        json.loads(line)
+    except json.JSONDecodeError as error:
+        return error.pos == len(line)
+    except (ValueError, RecursionError):
+        pass
+    return False
+
+
+def _problem(error: Exception, first_line: int) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        line = first_line + error.lineno - 1
+        return f"not valid JSON ({error.msg.removesuffix(' at')} at line {line}, column {error.colno})"
+    if isinstance(error, UnicodeError):
+        return _NOT_UTF_8
+    if isinstance(error, RecursionError):
+        return TOO_DEEP
+    return TOO_LONG

@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from misstep.reading.numbers import Mark, parse, spell
+from misstep.reading.rows import Row, RowProblem
 from misstep.records import Task
 from misstep.tasks.collect import Problems
-from misstep.tasks.numbers import Mark, parse, spell
-from misstep.tasks.rows import Row, RowProblem
 
 # Among text answers, 3.10 may be a version, 12e4 a code and 100 200 a list.
 _MAY_BE_TEXT = re.compile(r"[0-9]+[.,][0-9]*[1-9]0+|[0-9]+[eE][0-9]+|[0-9]+( [0-9]+)+")

@@ -6,7 +6,7 @@ from textwrap import dedent
 
 import orjson
 
-from misstep.tasks.rows import RowProblem
+from misstep.reading.rows import RowProblem
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom, ast.Pass)
 

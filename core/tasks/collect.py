@@ -1,13 +1,23 @@
 """Turns rows into tasks, and reports the bad rows together."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
+from misstep.reading import limits
+from misstep.reading.columns import Column
+from misstep.reading.rows import Row, RowProblem
 from misstep.records import Task
 from misstep.records.errors import InputError
-from misstep.tasks import limits
-from misstep.tasks.rows import Layout, Row, RowProblem
 
 _SHOWN = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """Which columns a source has, and how a row of them becomes a task."""
+
+    columns: tuple[Column, ...]
+    make: Callable[[Row], Task]
 
 
 class Problems:
@@ -52,8 +62,10 @@ def collect(rows: Iterable[Row], layout: Layout, warnings: list[str]) -> list[tu
                 f"{row.file}: more than the limit of {limits.MAX_TASKS:,} tasks. Set tasks.limit."
             )
     problems.check()
-    if repeats:
-        warnings.append(repeats[0] + (f" So are {len(repeats) - 1:,} more repeats." if repeats[1:] else ""))
+    if len(repeats) > 1:
+        warnings.append(f"{repeats[0]} So are {len(repeats) - 1:,} more repeats.")
+    elif repeats:
+        warnings.append(repeats[0])
     return list(found.values())
 
 

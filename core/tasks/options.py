@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from string import ascii_uppercase
 
+from misstep.reading.columns import Column
+from misstep.reading.rows import Row, RowProblem
 from misstep.recipe.tasks import AnswerIs, TaskSource
 from misstep.records.errors import InputError
-from misstep.tasks.columns import Column
-from misstep.tasks.rows import Row, RowProblem
 
 _LETTERS = ascii_uppercase
 _MEANINGS: dict[AnswerIs, str] = {

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from misstep.graders.tool_call import gold_calls
+from misstep.reading.columns import Column
+from misstep.reading.rows import Row, RowProblem
 from misstep.recipe.tasks import AnswerIs, TaskSource
 from misstep.records import Task
 from misstep.tasks.code_tests import hidden_tests, runnable
-from misstep.tasks.columns import Column
+from misstep.tasks.collect import Layout
 from misstep.tasks.options import as_choice, meaning_of, option_columns
-from misstep.tasks.rows import Layout, Row, RowProblem
 from misstep.traces.messages import messages_of
 from misstep.traces.records import BadRecord
 

@@ -4,8 +4,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from misstep.reading.files import is_data_file, local_path
+from misstep.reading.limits import MAX_BYTES
 from misstep.records.errors import InputError, suggest
-from misstep.tasks.limits import MAX_BYTES
 from misstep.tasks.presets import Preset
 
 

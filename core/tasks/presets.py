@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import orjson
 
+from misstep.reading.columns import Column
+from misstep.reading.numbers import canonical
+from misstep.reading.rows import Row, RowProblem
 from misstep.records import Task
 from misstep.records.errors import InputError, suggest
 from misstep.tasks.code_tests import hidden_tests
-from misstep.tasks.columns import Column
-from misstep.tasks.numbers import canonical
-from misstep.tasks.rows import Layout, Row, RowProblem
+from misstep.tasks.collect import Layout
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,21 +7,21 @@ from itertools import chain, islice
 from pathlib import Path
 
 from misstep.environments.workspace.harbor import read_task, task_folders
+from misstep.reading.columns import Request
 from misstep.reading.files import public_name
 from misstep.reading.hub import HubSplit, find_split
+from misstep.reading.rows import Row
+from misstep.reading.tables.files import read_file
 from misstep.recipe.tasks import TaskSource
 from misstep.records import Task
 from misstep.records.errors import InputError
 from misstep.tasks.answers import respell
 from misstep.tasks.collect import collect
-from misstep.tasks.columns import Request
-from misstep.tasks.formats.files import read_file
 from misstep.tasks.generators import generated, generator_named
 from misstep.tasks.options import has_options
 from misstep.tasks.own_columns import OwnColumns
 from misstep.tasks.paths import find_file
 from misstep.tasks.presets import Preset, preset_named
-from misstep.tasks.rows import Row
 from misstep.traces.imported import Imported
 
 _COLUMN_KEYS = ("id", "question", "answer", "tests", "context", "decimal", "options", "answer_is")

@@ -5,12 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from misstep.reading.columns import Column, Request
 from misstep.reading.files import local_path
+from misstep.reading.rows import RowProblem
+from misstep.reading.tables.files import read_file
 from misstep.recipe.tasks import OutcomeFile, TraceSource
 from misstep.records.errors import InputError
-from misstep.tasks.columns import Column, Request
-from misstep.tasks.formats.files import read_file
-from misstep.tasks.rows import RowProblem
 from misstep.traces.documents import whole_file
 from misstep.traces.endings import settled
 from misstep.traces.outcomes import as_outcome, outcome_of
@@ -148,5 +148,7 @@ def _read_outcomes(path: Path, spec: OutcomeFile) -> dict[str, TraceOutcome]:
             except (BadRecord, RowProblem) as problem:
                 raise InputError(f"{path}, {row.place}: {str(problem).rstrip('.')}.") from None
     except InputError as error:
-        raise InputError(f"outcomes: {str(error).replace('with tasks.', 'with outcomes.')}") from None
+        said = str(error).replace("with tasks.", "with outcomes.")
+        said = said.partition(", or name its encoding")[0]
+        raise InputError(f"outcomes: {said}") from None
     return found

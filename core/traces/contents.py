@@ -14,25 +14,32 @@ from misstep.traces.spool import Spool
 from misstep.traces.values import has
 
 _SPANS = "spans"
+_RUN_ID = re.compile(r'"(?:trace_?id|session_?id)": ?"[^"]+"', re.IGNORECASE)
 
 
 def records_in(path: Path, regroup: bool = True) -> Iterator[Item]:
-    """Never raises, and never yields nothing. Without `regroup`, each record is a run."""
-    parts, empty = _Parts(), True
-    for item in items_in(path):
+    """Never raises, and always yields something. Without `regroup`, each record is a run."""
+    items = items_in(path)
+    if regroup:
+        items = _regrouped(items)
+    yield next(items, Item("the whole file", None, "it is a log with no messages"))
+    yield from items
+
+
+def _regrouped(items: Iterator[Item]) -> Iterator[Item]:
+    parts = _Parts()
+    for item in items:
         try:
-            taken = regroup and parts.take(item)
+            if not item.problem and parts.take(item.value):
+                continue
         except (BadRecord, TypeError, AttributeError, LookupError) as error:
-            parts.take(item := Item(item.place, item.value, str(error)))
-            taken = False
-        for each in () if taken else _runs_in(item) if regroup and not item.problem else [item]:
-            empty = False
-            yield each
-    for item in parts.runs():
-        empty = False
-        yield item
-    if empty:
-        yield Item("the whole file", None, "it is a log with no messages")
+            item = Item(item.place, item.value, str(error))
+        if item.problem:
+            parts.note_damage(item)
+            yield item
+        else:
+            yield from _runs_in(item)
+    yield from parts.runs()
 
 
 class _Parts:
@@ -45,21 +52,28 @@ class _Parts:
         self._damage: list[Item] = []
         self._unplaced: str | None = None
 
-    def take(self, item: Item) -> bool:
-        if item.problem:
-            # Which run it is of shows by an id in it. Else it may be of the run before it, or the one after.
-            self._damage.append(Item(item.place, str(item.value)[:2000]))
-            if not re.search(r'"(?:trace_?id|session_?id)": ?"[^"]+"', str(item.value)[:2000], re.IGNORECASE):
-                self._damaged |= {self._last: item.place} if self._last else {}
-                self._unplaced = item.place
-            return False
+    def note_damage(self, item: Item) -> None:
+        """An id in a damaged record shows its run. Without one, it may be of the run before or after it."""
+        start = str(item.value)[:2000]
+        self._damage.append(Item(item.place, start))
+        if item.ends_list:
+            self._damaged |= dict.fromkeys(self._spool, item.place)
+        elif not _RUN_ID.search(start):
+            self._unplaced = item.place
+            if self._last:
+                self._damaged[self._last] = item.place
+
+    def take(self, value: Any) -> bool:
+        """Keeps a value that is only a part of a run, and says whether it was."""
         for log in LOGS:
             last = self._last[1] if self._last and self._last[0] == log.NAME else None
-            if (parts := log.parts_in(item.value, last)) is not None:
+            parts = log.parts_in(value, last)
+            if parts is not None:
                 for run, part in parts:
                     self._add(log.NAME, run, part)
                 return True
-        for span in (spans := spans_in(item.value)):
+        spans = spans_in(value)
+        for span in spans:
             self._add(_SPANS, trace_id(span), span)
         return bool(spans)
 
@@ -67,7 +81,8 @@ class _Parts:
         for kind, run in self._spool:
             parts, place = self._spool.get((kind, run)), f"{'trace' if kind == _SPANS else 'run'} {run}"
             named = next((each.place for each in self._damage if f'"{run}"' in each.value), None)
-            if damaged := self._damaged.get((kind, run), named):
+            damaged = self._damaged.get((kind, run), named)
+            if damaged:
                 yield Item(place, parts, f"a part of it may be in {damaged}, which is damaged")
             elif kind == _SPANS:
                 spans = sorted(parts, key=lambda span: json.dumps(span, sort_keys=True))
@@ -78,7 +93,8 @@ class _Parts:
 
     def _add(self, kind: str, run: str, part: Any) -> None:
         self._spool.add((kind, run), part)
-        self._damaged |= {(kind, run): self._unplaced} if self._unplaced else {}
+        if self._unplaced:
+            self._damaged[kind, run] = self._unplaced
         self._last, self._unplaced = (kind, run), None
 
 

@@ -4,15 +4,14 @@ import json
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 from misstep.reading import files, parquet
-from misstep.reading.json_values import TOO_DEEP, TOO_LONG, Value, values_in
+from misstep.reading.json_values import TOO_DEEP, TOO_LONG, JsonReader, Value
 from misstep.traces.formats import begins_a_run
 from misstep.traces.records import BadRecord
-from misstep.traces.values import MAX_DEPTH, SURROGATE, too_deep
+from misstep.traces.values import MAX_DEPTH, too_deep
 
 if sys.version_info >= (3, 14):
     import zipfile
@@ -34,6 +33,8 @@ class Item:
     value: Any
     """Where there is a problem, the text that has it, or None."""
     problem: str | None = None
+    ends_list: bool = False
+    """Whether the rest of a list is lost with it."""
 
 
 def items_in(path: Path) -> Iterator[Item]:
@@ -43,15 +44,7 @@ def items_in(path: Path) -> Iterator[Item]:
         if not path.is_file():
             raise OSError("not a regular file")
         with files.unpacked(path) as file:
-            head = files.head_of(file)
-            read = (
-                _samples
-                if head.startswith(b"PK\x03\x04")
-                else _rows
-                if head[:4] == parquet.MAGIC
-                else _values
-            )
-            for item in read(file):
+            for item in _items(file):
                 place = "the rest of the file"
                 yield item
     except DAMAGE as error:
@@ -64,43 +57,57 @@ def items_in(path: Path) -> Iterator[Item]:
 def whole_file(path: Path) -> Any:
     """Its one value or, if it has several, their list."""
     items = list(items_in(path))
-    for item in (item for item in items if item.problem):
-        raise BadRecord(f"{path.name}, {item.place}: {item.problem}")
+    for item in items:
+        if item.problem:
+            raise BadRecord(f"{path.name}, {item.place}: {item.problem}")
     return items[0].value if len(items) == 1 else [item.value for item in items]
 
 
+def _items(file: BinaryIO) -> Iterable[Item]:
+    head = files.head_of(file)
+    if head.startswith(b"PK\x03\x04"):
+        return _samples(file)
+    if head.startswith(parquet.MAGIC):
+        return _rows(file)
+    return _values(file)
+
+
 def _values(file: BinaryIO) -> Iterable[Item]:
-    chunks = iter(partial(files.as_text(file).read, 2**20), "")
     stray = False
-    for found in values_in(chunks, MAX_CHARACTERS, is_one_value=begins_a_run):
+    for found in JsonReader(MAX_CHARACTERS, is_one_value=begins_a_run).values(files.as_text(file)):
         if found.number or isinstance(found.value, dict | list) or found.text[:1] in ("{", "["):
             stray = False
             yield _item(found)
         elif not stray:
             # One is enough for a stretch of text that is no JSON.
             stray = True
-            yield _item(found if found.problem else replace(found, problem="not a JSON object or list"))
+            yield _item(replace(found, problem=found.problem or "not a JSON object or list"))
 
 
 def _item(found: Value) -> Item:
     place = f"record {found.number}" if found.number else f"line {found.line}"
-    if problem := found.problem:
-        said = _PROBLEMS.get(problem) or problem.replace("not valid", "not", 1)
-        place = f"{place} onwards" if (found.number or 0) > 1 else f"line {found.line}"
-        return Item(place, found.text, said if said.startswith(("it ", "the ")) else f"it is {said}")
-    if not found.text.isascii() and SURROGATE.search(found.text):
-        return Item(place, found.text, "it is not UTF-8; save it as UTF-8")
-    return Item(place, found.text, _TOO_DEEP) if too_deep(found.value) else Item(place, found.value)
+    if found.problem:
+        if found.number:
+            place += " onwards"
+        said = _PROBLEMS.get(found.problem) or "it is " + found.problem.replace("not valid", "not", 1)
+        return Item(place, found.text, said, ends_list=bool(found.number))
+    if too_deep(found.value):
+        return Item(place, found.text, _TOO_DEEP)
+    return Item(place, found.value)
 
 
 def _rows(file: BinaryIO) -> Iterable[Item]:
     for number, row in enumerate(parquet.parquet_rows(file, MAX_ROW_GROUP), 1):
-        # A row has every field that any row has, as a null.
-        plain = json.loads(
-            json.dumps(row, default=lambda v: v.decode(errors="replace") if isinstance(v, bytes) else str(v)),
-            object_hook=lambda fields: {k: v for k, v in fields.items() if v is not None or k == "content"},
-        )
-        yield Item(f"row {number}", plain)
+        yield Item(f"row {number}", json.loads(json.dumps(row, default=_as_text), object_hook=_without_nulls))
+
+
+def _as_text(value: object) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
+    """A Parquet row has every field that any row has, as a null."""
+    return {key: value for key, value in fields.items() if value is not None or key == "content"}
 
 
 def _samples(file: BinaryIO) -> Iterable[Item]:

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from misstep.tasks.numbers import parse, spell
+from misstep.reading.numbers import parse, spell
 
 
 def table(answers, separator=","):

@@ -30,7 +30,7 @@ SAVED = {
     "decomposed accent": CLEAN.replace("ë", "e\u0308"),
     "no-break space": CLEAN.replace("has 250", "has\u00a0250"),
     "NUL padding": CLEAN.replace("Austen", "Austen\0\0"),
-    "code fence": f"```csv\n{CLEAN}```\n",
+    "spaces after commas": CLEAN.replace("007,", "007,  ").replace("b,", "b, "),
 }
 
 
@@ -43,7 +43,7 @@ def test_a_file_saved_another_way_gives_the_same_tasks(read, load, way):
 @pytest.mark.parametrize(
     ("content", "warning"),
     [
-        (CLEAN.encode("cp1252"), "read as Windows-1252"),
+        ("Quiz, week 3\n\n" + SEMICOLONS, "row 3: taken as the header"),
         ("Quiz, week 3\n\n" + CLEAN, "row 3: taken as the header"),
         ("Best of 2024\n" + SEMICOLONS, "row 2: taken as the header"),
     ],
@@ -52,6 +52,18 @@ def test_a_guess_comes_with_a_warning(read, load, content, warning):
     assert read("t.csv", content) == TASKS
     (given,) = load("t.csv").warnings
     assert warning in given
+
+
+def test_windows_text_is_read_once_its_encoding_is_named(read, refusal):
+    assert "tasks.encoding. Excel saves Western European text as cp1252" in refusal(
+        "t.csv", CLEAN.encode("cp1252")
+    )
+    assert read("t.csv", encoding="cp1252") == TASKS
+
+
+def test_commas_in_every_row_do_not_hide_the_semicolons(read):
+    content = "id;question;answer\n1;Of a, b, c, d?;2,5\n2;Of e, f, g, h?;3,5\n"
+    assert read("t.csv", content) == [("1", "Of a, b, c, d?", "2.5"), ("2", "Of e, f, g, h?", "3.5")]
 
 
 def test_tsv_with_no_quoting_keeps_its_quotation_marks(read):
@@ -63,6 +75,7 @@ def test_tsv_with_no_quoting_keeps_its_quotation_marks(read):
     ("content", "message"),
     [
         ("", "t.csv: the file is empty"),
+        (f"```csv\n{CLEAN}```\n", "row 5 (line 6): the header has 3 fields and this row has 1"),
         ("question,answer\n", "t.csv: there are no tasks"),
         ("qestion,answer\nq,1\n", "t.csv, row 1: there is no column 'question'. Did you mean 'qestion'?"),
         ("question,answer,answer\nq,1,2\n", "columns 2 and 3 are both named 'answer'"),

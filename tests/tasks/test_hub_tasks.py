@@ -8,13 +8,12 @@ import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import PurePosixPath
 from urllib.parse import unquote, urlsplit
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-
-from misstep.reading.hub_layout import converted, declared
 
 MAIN, COPY = "a" * 40, "b" * 40
 
@@ -36,7 +35,16 @@ GSM8K = [
     {"config_name": name, "data_files": [{"split": "test", "path": f"{name}/test-*"}]}
     for name in ("main", "socratic")
 ]
-CARDS = {"openai/gsm8k": {"configs": GSM8K}, "us/quiz": {"license": "cc0-1.0"}}
+LISTED = [
+    {"config_name": "glob", "data_files": "*.csv", "default": True},
+    {"config_name": "deep", "data_files": [{"split": "hard", "path": "**/b.csv"}]},
+    {"config_name": "folder", "data_dir": "x", "data_files": [{"split": "s", "path": ["*.csv"]}]},
+]
+CARDS = {
+    "openai/gsm8k": {"configs": GSM8K},
+    "us/quiz": {"license": "cc0-1.0"},
+    "us/listed": {"configs": LISTED},
+}
 FILES = {
     ("openai/gsm8k", MAIN): {
         "main/test-0.parquet": sums(1, 2),
@@ -48,15 +56,38 @@ FILES = {
         "data/test-00000-of-00001.parquet": svamp(2),
     },
     ("us/quiz", MAIN): {
-        "README.md": b"",
         "train.csv": b"question,answer\na,1\n",
         "dev.csv": b"question,answer\nb,2\n",
     },
     ("us/script", MAIN): {"script.py": b"", "urls.json": b"[]"},
     ("us/script", COPY): {"default/test/0000.parquet": sums(7)},
+    ("us/listed", MAIN): {
+        "a b.csv": b"question,answer\na,007\n",
+        "x/test.csv": b"question,answer\nb,2\n",
+        "x/y/b.csv": b"question,answer\nc,3\n",
+    },
+    ("us/parts", MAIN): {"rows.xml": b""},
+    ("us/parts", COPY): {
+        "c/partial-train/0000.parquet": sums(1),
+        "c/test-part0/0000.parquet": sums(2),
+        "c/test-part1/0000.parquet": sums(3),
+    },
     ("us/pictures", MAIN): {"cat.png": b""},
     ("us/gated", MAIN): {"train.csv": b""},
 }
+
+
+for repo, card in CARDS.items():
+    FILES[repo, MAIN]["README.md"] = f"---\n{json.dumps(card)}\n---\n".encode()
+
+
+def tree(files, below, recursive):
+    folders = {str(folder) for name in files for folder in PurePosixPath(name).parents} - {"."}
+    entries = [{"type": "directory", "path": name, "oid": MAIN} for name in folders]
+    entries += [{"type": "file", "path": name, "oid": MAIN, "size": len(files[name])} for name in files]
+    if recursive:
+        return [each for each in entries if PurePosixPath(below) in PurePosixPath(each["path"]).parents]
+    return [each for each in entries if each["path"].rpartition("/")[0] == below]
 
 
 class Hub(BaseHTTPRequestHandler):
@@ -70,6 +101,9 @@ class Hub(BaseHTTPRequestHandler):
             return self.reply(401, {"X-Error-Code": "RepoNotFound"})
         if (files := FILES.get((repo, commit))) is None:
             return self.reply(404, {"X-Error-Code": "RevisionNotFound"})
+        if listing and parts[2:3] == ["tree"]:
+            entries = tree(files, "/".join(parts[4:]), "recursive=true" in self.path.lower())
+            return self.reply(200, {}, json.dumps(entries).encode())
         if listing:
             siblings = [{"rfilename": name, "size": len(content)} for name, content in files.items()]
             info = {"id": repo, "sha": commit, "siblings": siblings, "cardData": CARDS.get(repo)}
@@ -77,6 +111,8 @@ class Hub(BaseHTTPRequestHandler):
         if repo == "us/gated":
             return self.reply(401, {"X-Error-Code": "GatedRepo"})
         name = "/".join(parts[4:])
+        if name not in files:
+            return self.reply(404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
         self.server.fetched.add(name)
         self.reply(200, {"X-Repo-Commit": commit, "ETag": hashlib.sha1(files[name]).hexdigest()}, files[name])
 
@@ -117,18 +153,26 @@ LOADS = [
     ({"preset": "svamp"}, [["1", "2"], "svamp", "MIT"]),
     ({"hub": "us/quiz", "split": "validation"}, [["2"], "us/quiz", "cc0-1.0"]),
     ({"hub": "us/quiz", "split": "train+validation", "licence": "MIT"}, [["1", "2"], "us/quiz", "MIT"]),
+    ({"hub": "us/listed"}, [["007"], "us/listed", None]),
+    ({"hub": "us/listed", "config": "deep", "split": "hard"}, [["3"], "us/listed", None]),
+    ({"hub": "us/listed", "config": "folder"}, [["2"], "us/listed", None]),
+    (
+        {"hub": "us/parts", "preset": "gsm8k", "split": "test", "revision": "refs/convert/parquet"},
+        [["2", "3"], "gsm8k", "MIT"],
+    ),
     ({"hub": "us/script", "preset": "gsm8k"}, [["7"], "gsm8k", "MIT"]),
 ]
 REFUSALS = [
     ({"hub": "us/absent"}, "Hub dataset us/absent: there is no such dataset"),
     ({"hub": "us/gated"}, "it is gated. Accept its terms"),
-    ({"hub": "us/quiz"}, "several splits. Set tasks.split. Choose from: validation, train."),
+    ({"hub": "us/quiz"}, "several splits. Set tasks.split. Choose from: train, validation."),
     ({"hub": "us/quiz", "split": "trian"}, "there is no split 'trian'. Did you mean 'train'?"),
     ({"hub": "us/quiz", "split": "train", "answer": "gold"}, "us/quiz/train.csv, row 1: there is no column"),
     ({"hub": "us/quiz", "revision": "v9"}, "there is no revision 'v9'"),
     ({"hub": "openai/gsm8k"}, "several configs. Set tasks.config"),
     ({"preset": "gsm8k", "config": "mian"}, "Did you mean 'main'?"),
     ({"hub": "us/pictures"}, "it has no CSV"),
+    ({"hub": "us/parts"}, "set `revision: refs/convert/parquet`"),
     ({"hub": "a/b/c"}, "is not a dataset's id"),
 ]
 
@@ -185,21 +229,8 @@ def test_offline_an_earlier_download_serves(hub):
         assert "name it in tasks.path" in message
 
 
-@pytest.mark.parametrize(
-    ("entry", "expected"),
-    [
-        ({"data_files": "*.csv"}, {"train": ["a.csv"]}),
-        ({"data_files": ["a.csv", "x/**"]}, {"train": ["a.csv", "x/test.csv", "x/y/b.csv"]}),
-        ({"data_files": {"hard": "**/b.csv"}}, {"hard": ["x/y/b.csv"]}),
-        ({"data_files": [{"split": "s", "path": ["*.csv"]}], "data_dir": "x"}, {"s": ["x/test.csv"]}),
-        ({"data_dir": "x"}, {"test": ["x/test.csv"]}),
-    ],
-)
-def test_every_way_a_card_lists_files(entry, expected):
-    files = ["a.csv", "x/test.csv", "x/y/b.csv", "dataset_infos.json"]
-    assert declared(files, [{"config_name": "c", **entry}]) == {"c": expected}
-
-
-def test_the_parquet_copy_joins_the_parts_of_a_split():
-    files = ["c/partial-train/0000.parquet", "c/test-part0/0000.parquet", "c/test-part1/0000.parquet"]
-    assert converted([*files, ".gitattributes"]) == {"c": {"train": files[:1], "test": files[1:]}}
+def test_a_local_file_needs_no_datasets(tmp_path):
+    (tmp_path / "t.csv").write_text("question,answer\na,1\n")
+    command = [sys.executable, "-c", CLIENT + "assert 'datasets' not in sys.modules", '[{"path": "t.csv"}]']
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, check=True)
+    assert json.loads(done.stdout) == [[["1"], "t.csv", None]]

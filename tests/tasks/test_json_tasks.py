@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from misstep.reading import json_values
 from misstep.records.errors import InputError
 
 RECORDS = [
@@ -22,7 +23,8 @@ SAVED = {
     "wrapped.json": json.dumps({"version": 1, "authors": [{"name": "A"}], "data": RECORDS}),
     "indented.jsonl": "\n".join(json.dumps(record, indent=2) for record in RECORDS),
     "utf16.JSONL": LINES.replace("\n", "\r\n\r\n").encode("utf-16"),
-    "comment.jsonl": "// exported\n" + LINES,
+    "joined.jsonl": LINES.replace("\n", "\n\ufeff", 1),
+    "nan.json": json.dumps([record | {"score": float("nan")} for record in RECORDS], indent=2),
     "case.jsonl": LINES.replace('"question"', '"Question "', 1),
     "misnamed.txt": LINES,
 }
@@ -51,6 +53,7 @@ def test_every_layout_gives_the_same_tasks(read, name):
             '{"id": 9, "question": "cut',
             "line 3: not valid JSON (Unterminated string starting at line 3, column 23)",
         ),
+        ("// exported", "line 3: not valid JSON"),
         ('"just text"', "line 3: expected an object"),
         pytest.param('{"answer": ' + "1" * 9000 + "}", "line 3: a number has too many digits", id="digits"),
         pytest.param("[" * 100_000, "nested more than 64 levels", id="deep"),
@@ -62,6 +65,13 @@ def test_a_bad_record_is_named(refusal, last, message):
 
 def test_a_list_cut_between_records_is_refused(refusal):
     assert "may be cut short" in refusal("t.json", json.dumps(RECORDS)[:-1])
+
+
+def test_a_large_list_is_read_as_a_small_one(read, refusal, monkeypatch):
+    monkeypatch.setattr(json_values, "LARGE_LIST", 20)
+    assert read("t.json", SAVED["list.json"]) == TASKS
+    assert "has the key 'answer' twice" in refusal("t.json", '[{"question": "q", "answer": 1, "answer": 2}]')
+    assert "record 1: not valid JSON" in refusal("t.json", SAVED["nan.json"])
 
 
 def test_two_lists_of_tasks_are_refused(refusal):

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from misstep.reading import limits
 from misstep.recipe.tasks import TaskSource
 from misstep.records.errors import InputError
-from misstep.tasks import limits
 from misstep.tasks.source import defaults_for, load_tasks
 
 THREE = "question,answer\na,1\nb,2\nc,3\n"

@@ -1,7 +1,9 @@
 """Traces as their writers really store them. The files in fixtures/cases each stand for a kind."""
 
+import io
 import json
 import shutil
+from unittest.mock import patch
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -9,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from misstep.reading.json_values import values_in
+from misstep.reading import json_values
 from misstep.recipe.tasks import TraceSource
 from misstep.records.errors import InputError
 from misstep.traces import Rejected, read_traces
@@ -304,8 +306,9 @@ VALUES = st.recursive(
 
 
 @given(st.lists(st.fixed_dictionaries({"v": VALUES}), max_size=5), st.integers(1, 9000), st.booleans())
-def test_where_the_chunks_end_changes_nothing(records, size, listed):
+def test_the_size_of_a_file_changes_no_value(records, size, listed):
     records = [record | {"pad": "x" * 3000} for record in records]
     text = json.dumps(records, indent=1) if listed else lines(*records)
-    found = values_in((text[at : at + size] for at in range(0, len(text), size)), 2**20)
-    assert [each.value for each in found] == records
+    with patch.object(json_values, "LARGE_LIST", size):
+        found = json_values.JsonReader(2**20).values(io.StringIO(text))
+        assert [each.value for each in found] == records

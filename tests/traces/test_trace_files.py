@@ -52,7 +52,14 @@ def test_a_bad_line_spoils_only_itself(read):
 def test_a_list_is_read_up_to_its_break(read):
     items = read(f"[\n{chat('a')},\nnull,\n{chat('b')},\n{chat('c')[:30]}")
     assert summary(items) == ["a", "record 2", "b", "record 4 onwards"]
-    assert "line 5" in items[3].reason
+    assert "cut short" in items[3].reason
+
+
+def test_no_trace_is_read_from_a_list_of_spans_that_breaks_off(read):
+    attributes = {"openinference.span.kind": "LLM", "input.value": "Q", "output.value": "A"}
+    spans = [{"name": "s", "traceId": name, "attributes": attributes} for name in "aba"]
+    assert summary(read(json.dumps(spans[:2]))) == ["A", "A"]
+    assert summary(read(json.dumps(spans)[:-9])) == ["record 3 onwards", "trace a", "trace b"]
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,15 @@
 """JSON and JSON Lines: a list of objects, one object after another, or an object around such a list."""
 
-import json
-from collections import Counter
-from collections.abc import Iterator
+import io
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import chain, islice
 
-from misstep.reading.json_values import TOO_DEEP, values_in
+from misstep.reading import limits
+from misstep.reading.columns import Request, locate, missing, require
+from misstep.reading.json_values import TOO_DEEP, JsonReader
+from misstep.reading.rows import Row, Unreadable
 from misstep.records.errors import InputError
-from misstep.tasks import limits
-from misstep.tasks.columns import Request, locate, missing, require
-from misstep.tasks.rows import Row, Unreadable
 
 Record = tuple[str, object]
 
@@ -18,7 +17,8 @@ Record = tuple[str, object]
 def read_json(text: str, request: Request) -> Iterator[Row]:
     records = _records(text, request.name)
     head = list(islice(records, limits.HEADER_ROWS))
-    if len(head) == 1 and (inner := _wrapped(head[0][1], request)):
+    inner = len(head) == 1 and _wrapped(head[0][1], request)
+    if inner:
         records = ((f"record {number}", record) for number, record in enumerate(inner, 1))
         head = list(islice(records, limits.HEADER_ROWS))
     keys = list({key: None for _, record in head if isinstance(record, dict) for key in record})
@@ -56,19 +56,25 @@ def _wrapped(record: object, request: Request) -> list[object]:
     return next(iter((fitting or lists).values()), [])
 
 
-def _object(pairs: list[tuple[str, object]]) -> dict[str, object]:
-    values = dict(pairs)
-    if len(values) < len(pairs):
-        for key, count in Counter(key for key, _ in pairs).items():
-            if count > 1:
-                values[key] = Unreadable(f"has the key {key!r} twice. Keep one.")
-    return values
+class _Object(dict[str, object]):
+    """Marks the value of a key that is given twice. json passes all pairs at once, and ijson one by one."""
+
+    def __init__(self, pairs: Sequence[tuple[str, object]] = ()) -> None:
+        for key, value in pairs:
+            self[key] = value
+
+    def __setitem__(self, key: str, value: object) -> None:
+        if key in self:
+            value = Unreadable(f"has the key {key!r} twice. Keep one.")
+        super().__setitem__(key, value)
 
 
 def _records(text: str, name: str) -> Iterator[Record]:
-    for found in values_in([text], limits.MAX_BYTES, json.JSONDecoder(object_pairs_hook=_object)):
-        place = f"record {found.number} (line {found.line})" if found.number else f"line {found.line}"
-        if problem := found.problem:
-            problem = f"nested more than {limits.MAX_DEPTH} levels deep" if problem == TOO_DEEP else problem
-            raise InputError(f"{name}, {place}: {problem}. Fix it there.")
+    file = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8")
+    for found in JsonReader(limits.MAX_BYTES, _Object).values(file):
+        place = f"record {found.number}" if found.number else f"line {found.line}"
+        if found.problem == TOO_DEEP:
+            raise InputError(f"{name}, {place}: nested more than {limits.MAX_DEPTH} levels deep. Flatten it.")
+        if found.problem:
+            raise InputError(f"{name}, {place}: {found.problem}. Fix it there.")
         yield place, found.value

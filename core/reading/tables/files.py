@@ -1,4 +1,4 @@
-"""Opens a task file, and hands it to the reader of its format."""
+"""Opens a table's file, and hands it to the reader of its format."""
 
 import io
 import re
@@ -6,23 +6,15 @@ from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from charset_normalizer import from_bytes
-
-from misstep.reading import parquet
+from misstep.reading import limits, parquet
+from misstep.reading.columns import Request, locate, require
 from misstep.reading.files import DAMAGE, encoding_of, head_of, suffix_of, unpacked
+from misstep.reading.rows import Row
+from misstep.reading.tables.delimited import read_delimited
+from misstep.reading.tables.json_records import read_json
+from misstep.reading.tables.xlsx import read_xlsx
 from misstep.records.errors import InputError
-from misstep.tasks import limits
-from misstep.tasks.columns import Request, locate, require
-from misstep.tasks.formats.delimited import read_delimited
-from misstep.tasks.formats.json_records import read_json
-from misstep.tasks.formats.xlsx import read_xlsx
-from misstep.tasks.rows import Row
 
-_FENCED = re.compile(r"\s*```\w*\n(.*\n)```\s*", re.DOTALL)
-# A letter of UTF-8, a run of another script, or a byte that Windows-1252 lacks.
-_NOT_WESTERN = re.compile(
-    rb"[\xc2-\xc5\xce-\xd1][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}|[\x80-\xff]{4}|[\x81\x8d\x8f\x90\x9d]"
-)
 _OTHER_FORMATS: dict[bytes | tuple[bytes, ...], str] = {
     b"\xd0\xcf\x11\xe0": "an old Excel file (.xls) or one with a password. Save it as .xlsx, without one",
     b"%PDF-": "a PDF. Export the table as CSV",
@@ -36,9 +28,10 @@ def read_file(path: Path, request: Request) -> Generator[Row, None, None]:
     try:
         limits.check_size(request.name, path.stat().st_size)
         with unpacked(path) as file:
-            yield from _rows(
-                file if isinstance(file, io.BufferedReader) else _whole(file, request), path, request
-            )
+            if isinstance(file, io.BufferedReader):
+                yield from _rows(file, path, request)
+            else:
+                yield from _rows(_whole(file, request), path, request)
     except OSError as error:
         raise InputError(f"{request.name}: cannot be read: {error.strerror or error}.") from error
 
@@ -90,26 +83,28 @@ def _parquet_rows(file: BinaryIO, request: Request) -> Iterator[Row]:
 
 
 def _text(data: bytes, request: Request) -> str:
-    """With one kind of line end."""
-    encoding = request.encoding or encoding_of(data)
+    """The decoded text, with one kind of line end."""
     try:
-        text = data.decode(encoding).removeprefix("\ufeff")
+        text = data.decode(request.encoding or encoding_of(data)).removeprefix("\ufeff")
     except UnicodeDecodeError as error:
-        line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
-        cause = f"{request.name}, line {line}: the bytes here are not {encoding.removesuffix('-sig').upper()}"
-        fix = "save it as UTF-8, or name its encoding in tasks.encoding"
-        if request.encoding or encoding != "utf-8" or _NOT_WESTERN.search(data):
-            guess = from_bytes(data[max(error.start - 2**16, 0) : error.start + 2**16]).best()
-            likely = f" It may be {guess.encoding}." if guess else ""
-            raise InputError(
-                f"{cause}. It has another encoding, mixes two, or is not text: {fix}.{likely}"
-            ) from None
-        text = data.decode("cp1252")
-        sample = text[max(error.start - 12, 0) : error.start + 12]
-        request.warnings.append(f"{cause}, so it is read as Windows-1252. If {sample!r} is wrong, {fix}.")
-    text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a\0")
-    if fenced := _FENCED.fullmatch(text):
-        text = "\n" * text.count("\n", 0, fenced.start(1)) + fenced[1]
+        raise _undecodable(error, request.name) from None
+    text = re.sub(r"\r\r\n|\r\n?", "\n", text).rstrip("\x1a\0")
     if not text or text.isspace():
         raise InputError(f"{request.name}: the file is empty. Export the tasks again.")
     return text
+
+
+def _undecodable(error: UnicodeDecodeError, name: str) -> InputError:
+    """The guess is only shown. On a few accented letters it is wrong more often than right."""
+    from charset_normalizer import from_bytes
+
+    line = error.object[: error.start].decode(error.encoding, "replace").count("\n") + 1
+    message = (
+        f"{name}, line {line}: the bytes here are not {error.encoding.upper()}. "
+        "Save it as UTF-8, or name its encoding in tasks.encoding. "
+        "Excel saves Western European text as cp1252."
+    )
+    guess = from_bytes(error.object[max(error.start - 2**16, 0) : error.start + 2**16]).best()
+    if guess:
+        message += f" If it is in another language, it may be {guess.encoding}."
+    return InputError(message)

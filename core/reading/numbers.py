@@ -24,11 +24,12 @@ _FULL_WIDTH = {ord(each) + 0xFEE0: each for each in "0123456789.-"}
 
 def parse(text: str, mark: Mark = ".") -> Decimal | None:
     """The number that the whole of `text` spells, given the decimal mark."""
-    found = _PATTERNS[mark].fullmatch(text.translate(_FULL_WIDTH)) if len(text) <= 100 else None
+    found = len(text) <= 100 and _PATTERNS[mark].fullmatch(text.translate(_FULL_WIDTH))
     if not found:
         return None
     whole = re.sub(r"\D", "", found["whole"])
-    return Decimal(f"{'-' if found['sign'] else ''}{whole}.{found['fraction'] or 0}{found['power'] or ''}")
+    sign = (found["sign"] or "").replace("\u2212", "-")
+    return Decimal(f"{sign}{whole}.{found['fraction'] or 0}{found['power'] or ''}")
 
 
 def spell(number: Decimal) -> str:

@@ -53,15 +53,15 @@ def locate(header: Sequence[str], columns: Sequence[Column], where: str) -> dict
 
 
 def require(header: Sequence[str], columns: Sequence[Column], where: str) -> None:
-    for column in missing(header, columns):
-        names = [name.strip()[:60] for name in header if name.strip()]
-        fix = (
-            f"Name the right column with tasks.{column.setting}."
-            if column.setting
-            else "Is this the right file for the preset?"
-        )
-        name = column.names[0]
-        raise InputError(f"{where}: there is no column {name!r}. {suggest(name, names)} {fix}")
+    lacking = missing(header, columns)
+    if not lacking:
+        return
+    name, setting = lacking[0].names[0], lacking[0].setting
+    known = [each.strip()[:60] for each in header if each.strip()]
+    fix = "Is this the right file for the preset?"
+    if setting:
+        fix = f"Name the right column with tasks.{setting}."
+    raise InputError(f"{where}: there is no column {name!r}. {suggest(name, known)} {fix}")
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,17 +2,15 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any
 
-from misstep.records import Task
+from misstep.reading import limits
+from misstep.reading.numbers import spell
 from misstep.records.ids import digest
-from misstep.tasks import limits
-from misstep.tasks.columns import Column
-from misstep.tasks.numbers import spell
 
 _NOT_TEXT = re.compile(r"[\x00\ud800-\udfff]")
 
@@ -53,21 +51,24 @@ class Row:
             case str(text):
                 return text
             case bool(flag):
-                return "true" if flag else "false"
+                return str(flag).lower()
             case int(number) | float(number):
                 return spell(Decimal(str(number)))
         raise RowProblem(f"the {key} is a list or an object. Give one text or number.")
 
     def text(self, key: str) -> str:
         """The cell as trimmed text, which must not be empty."""
-        if text := self.raw(key).strip():
-            return text
-        raise RowProblem(f"the {key} is missing. Fill it in, or remove the row.")
+        text = self.raw(key).strip()
+        if not text:
+            raise RowProblem(f"the {key} is missing. Fill it in, or remove the row.")
+        return text
 
     def lines(self, key: str) -> list[str]:
         """A cell that holds a text or a list of them."""
         value = self.value(key)
-        lines: list[Any] = value if isinstance(value, list) else [] if value is None else [value]
+        if value is None:
+            return []
+        lines: list[Any] = value if isinstance(value, list) else [value]
         if not all(isinstance(line, str) for line in lines):
             raise RowProblem(f"the {key} must be a text or a list of texts.")
         return lines
@@ -75,14 +76,6 @@ class Row:
     def id(self, *content: str) -> str:
         """The source's id, or else one that does not depend on where the row stands."""
         return self.text("id") if "id" in self.cells else digest(*content)
-
-
-@dataclass(frozen=True, slots=True)
-class Layout:
-    """Which columns a source has, and how a row of them becomes a task."""
-
-    columns: tuple[Column, ...]
-    make: Callable[[Row], Task]
 
 
 def _checked(value: object, key: str, depth: int) -> object:
@@ -94,9 +87,7 @@ def _checked(value: object, key: str, depth: int) -> object:
         case None | int():
             return value
         case float() | Decimal():
-            if math.isinf(value):
-                raise RowProblem(f"the {key} holds an infinite number. Write it as text.")
-            return None if math.isnan(value) else float(value)
+            return _checked_number(value, key)
         case Unreadable(why):
             raise RowProblem(f"the {key} {why}")
         case dict():
@@ -108,11 +99,21 @@ def _checked(value: object, key: str, depth: int) -> object:
         case date() | time():
             return value.isoformat()
         case bytes():
-            try:
-                return _checked_text(value.decode(), key)
-            except UnicodeDecodeError:
-                raise RowProblem(f"the {key} holds binary data. Only text can be used.") from None
+            return _checked_text(_decoded(value, key), key)
     return _checked_text(str(value), key)
+
+
+def _checked_number(number: float | Decimal, key: str) -> float | None:
+    if math.isinf(number):
+        raise RowProblem(f"the {key} holds an infinite number. Write it as text.")
+    return None if math.isnan(number) else float(number)
+
+
+def _decoded(data: bytes, key: str) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        raise RowProblem(f"the {key} holds binary data. Only text can be used.") from None
 
 
 def _checked_text(text: str, key: str) -> str:
@@ -121,7 +122,8 @@ def _checked_text(text: str, key: str) -> str:
             f"the {key} is longer than the limit of {limits.MAX_FIELD:,} characters. Shorten it."
         )
     text = text.rstrip("\0")  # The padding of a fixed-width export.
-    if found := _NOT_TEXT.search(text):
+    found = _NOT_TEXT.search(text)
+    if found:
         what = "a NUL" if found[0] == "\0" else "half of a surrogate pair"
         raise RowProblem(
             f"the {key} holds {what} (U+{ord(found[0]):04X}) at character {found.start() + 1}. Remove it."

@@ -10,12 +10,12 @@ from decimal import Decimal
 from itertools import islice
 from typing import Any, BinaryIO
 
+from misstep.reading import limits
+from misstep.reading.columns import Request, plain
+from misstep.reading.numbers import spell
+from misstep.reading.rows import Row, Unreadable
+from misstep.reading.tables.grid import Header, Line, body, find_header, positions
 from misstep.records.errors import InputError, suggest
-from misstep.tasks import limits
-from misstep.tasks.columns import Request, plain
-from misstep.tasks.formats.grid import Header, Line, body, find_header, positions
-from misstep.tasks.numbers import spell
-from misstep.tasks.rows import Row, Unreadable
 
 _NOT_COMPUTED = Unreadable("is a formula with no saved result. Open the file in a spreadsheet and save it.")
 _LAST_ROW = 2**20
@@ -58,16 +58,15 @@ class _Workbook:
         for number, cells in enumerate(_cells(self._book[title]), 1):
             if results is None and any(cell.data_type == "f" for cell in cells):
                 results = islice(_cells(self._open(results=True)[title]), number - 1, None)
-            pairs = zip(cells, cells if results is None else next(results), strict=True)
-            yield (
-                f"row {number}",
-                [self._result(saved) if cell.data_type == "f" else _shown(cell) for cell, saved in pairs],
-            )
+            saved_cells = cells if results is None else next(results)
+            yield f"row {number}", list(map(self._value, cells, saved_cells))
 
-    def _result(self, cell: Any) -> object:
-        if cell.data_type == "n" and (cell.value is None or (self._stale and cell.value == 0)):
+    def _value(self, cell: Any, saved: Any) -> object:
+        if cell.data_type != "f":
+            return _shown(cell)
+        if saved.data_type == "n" and (saved.value is None or (self._stale and saved.value == 0)):
             return _NOT_COMPUTED
-        return _shown(cell)
+        return _shown(saved)
 
 
 def _cells(sheet: Any) -> Iterator[Any]:
@@ -123,7 +122,8 @@ def _sheet(book: _Workbook, request: Request) -> tuple[str, Header]:
     titles = [title for title, visible in book.sheets.items() if visible]
     if request.sheet:
         titles = [title for title in book.sheets if plain(title) == plain(request.sheet)]
-        titles = [request.sheet] if request.sheet in titles else titles
+        if request.sheet in titles:
+            titles = [request.sheet]
         if not titles:
             raise InputError(
                 f"{request.name}: there is no sheet {request.sheet!r}. {suggest(request.sheet, book.sheets)}"

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from misstep.tasks import limits
-from misstep.tasks.columns import Request, locate, missing, plain, require
+from misstep.reading import limits
+from misstep.reading.columns import Request, locate, missing, plain, require
 
 Line = tuple[str, Sequence[object]]
 """Where a row is, in words, and its cells."""

@@ -1,1 +1,0 @@
-"""A reader for each file format. Every reader yields rows lazily, so a limit stops it early."""
