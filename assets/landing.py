@@ -72,9 +72,9 @@ def stage_asset(
         if partition.domain not in build.project.tasks:
             raise MisstepError(f"The recipe no longer has a domain {partition.domain!r}.")
         selected = context.job_def.asset_layer.executable_asset_keys
-        build.work_ahead([partition], [key.path[-1] for key in selected])
+        build.scheduler.work_ahead([partition], [key.path[-1] for key in selected])
         problems: dict[str, list[str]] = {name: [] for name in _CHECKS}
-        if reused := (receipt := build.landed(partition, stage)) is not None:
+        if reused := (receipt := build.store.landed(partition, stage)) is not None:
             context.log.info("The landed files were made from this recipe and these inputs.")
         else:
             draft = build.draft(partition, stage, context.run.run_id)

@@ -1,14 +1,12 @@
 """Loads a recipe with the bundled faults, and checks what it says about running unattended."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from misstep.injectors import CATALOGUE
 from misstep.labelling.project import Project
-from misstep.records.errors import InputError
+from misstep.records.errors import InputError, at_key
 from misstep.release.publishing import check_access
-from misstep.storage.format_1 import earlier_domains
 from misstep.storage.state import State
 from misstep.tasks.exposure import check_recipe
 
@@ -22,24 +20,18 @@ def recipe_file(recipe: Path | str | None) -> Path:
     return path if path.is_file() else BUNDLED.get(str(path), path)
 
 
-def load_project(
-    recipe: Path | dict[str, Any] | None, out: Path | None = None, redo: Sequence[str] = ()
-) -> Project:
+def load_project(recipe: Path | dict[str, Any] | None, out: Path | None = None) -> Project:
     """`out` is the folder that it will be built in."""
-    earlier = earlier_domains(out) - set(redo) if out else ()
-    source = recipe if isinstance(recipe, dict) else recipe_file(recipe)
-    project, path = (
-        Project.load(source, CATALOGUE, earlier),
-        "The recipe" if isinstance(source, dict) else source,
-    )
+    if isinstance(recipe, dict):
+        project, path = Project.load(recipe, CATALOGUE), "The recipe"
+    else:
+        project, path = Project.load(recipe_file(recipe), CATALOGUE), str(recipe_file(recipe))
     check_recipe(project.recipe, project.path, project.folder, out)
     if project.recipe.schedule:
         check_schedule(path, project.recipe.schedule)
     if project.recipe.publish:
-        try:
+        with at_key(path, "publish"):
             check_access(project.recipe.publish)
-        except InputError as error:
-            raise InputError(f"{path}: publish: {error}") from None
     return project
 
 
@@ -50,9 +42,10 @@ def load_agents(recipe: Path) -> Project:
 
 def load_folder_project(recipe: Path | None, out: Path) -> Project:
     """For work on a folder that calls no model. By default the recipe is that of its last build."""
-    if not (recipe := recipe or last_recipe(out)):
+    recipe = recipe or last_recipe(out)
+    if not recipe:
         raise InputError(f"No build in {out} names a recipe file. Pass the recipe, or another --out.")
-    return Project.load(recipe_file(recipe), CATALOGUE, earlier_domains(out))
+    return Project.load(recipe_file(recipe), CATALOGUE)
 
 
 def last_recipe(out: Path) -> Path | None:

@@ -12,7 +12,7 @@ from misstep.pipelines.instance import open_instance, process_tags, unfinished_r
 from misstep.records.errors import InputError, MisstepError, suggest
 from misstep.release.assemble import latest, up_to_date
 from misstep.release.release import Release
-from misstep.storage import unlisted_prompts
+from misstep.storage import cleaning, unlisted_prompts
 from misstep.storage.state import State
 
 if TYPE_CHECKING:
@@ -72,8 +72,8 @@ class Runner:
             raise InputError(
                 "--redo: the recipe's budget is spent, so nothing could be made again. Raise it."
             )
-        build.start_models()
-        build.forget(domain)
+        build.scheduler.start_models()
+        cleaning.forget(build.store, domain)
         State.update(build.out, redoing=[*redoing, domain])
 
     def _run(self, domains: list[str]) -> Release:
@@ -82,11 +82,11 @@ class Runner:
         State.note_build(build.out, build.project.path)
         self._label(partition_selection.for_a_build(build.project, build.store, domains))
         self._meet_target(domains)
-        build.stop_models()
+        build.scheduler.stop_models()
         if partition_selection.delivery_due(build) or not up_to_date(build):
             build.progress.say("Assembling and validating the release")
             self._execute("cut_release")
-            build.remove_old_snapshots()
+            cleaning.remove_old_snapshots(build.store)
         return Release.open(build.out / "latest")
 
     def _meet_target(self, domains: list[str]) -> None:
@@ -105,7 +105,7 @@ class Runner:
         if not partitions:
             return
         build = self._build
-        build.work_ahead(partitions)
+        build.scheduler.work_ahead(partitions)
         from misstep.assets.landing import PartitionFailed
         from misstep.assets.partitions import key_of
         from misstep.pipelines.requests import register
@@ -121,7 +121,7 @@ class Runner:
                 failures.append(str(failure))
                 if (in_a_row := in_a_row + 1) == FAILURES_IN_A_ROW:
                     break
-            build.release_partition(partition)
+            build.scheduler.release_partition(partition)
             if any("budget" in receipt.errors for receipt in build.store.survey(partition).values()):
                 self.notes.append("The budget is spent. Raise it and run the same command to carry on.")
                 break

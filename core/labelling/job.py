@@ -1,17 +1,17 @@
 """A recipe's domain, and the runner that a job is given for one of its tasks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from misstep.episodes.calls import LiveCalls
 from misstep.episodes.episode import Episode
 from misstep.episodes.prefix import Fork
+from misstep.labelling.fingerprint import episode_settings, fingerprint
 from misstep.recipe.recipe import Recipe
 from misstep.records import Run
 from misstep.records.branches import branch_name, pack_branch
 from misstep.records.compression import from_bytes, to_bytes
-from misstep.records.ids import digest
 from misstep.records.schemas import from_rows, to_rows
 from misstep.records.tape import action_of, action_row
 from misstep.system.domain import Domain
@@ -72,26 +72,22 @@ class RecipeRunner(TaskRunner):
             "action": played.action and action_row(played.action),
             "branch": played.branch,
             "calls": episode.calls.to_row(),
-            "models": self._identities(sorted(episode.models)),
-            "routing": self.recipe.routing(self.domain.name),
+            "models": sorted(episode.models),
+            "fingerprint": self._fingerprint(episode.models),
         }
         return to_bytes(row)
 
     def _finished(self, journalled: bytes) -> Played | None:
         """None if a model that the run called has changed since, or another would now be called."""
         row = from_bytes(journalled)
-        if row["models"] != self._identities(list(row["models"])):
-            return None
-        routing = self.recipe.routing(self.domain.name)
-        if row.get("routing", routing) != routing:
-            return None
-        if self.domain.team and not row["models"].keys() <= self.recipe.rollout_models(self.domain.name):
+        if row["fingerprint"] != self._fingerprint(row["models"]):
             return None
         action = action_of(row["action"]) if row["action"] else None
         run = from_rows(Run, [row["run"]])[0]
-        calls = LiveCalls.from_row(row["calls"]) if "calls" in row else None
+        calls = LiveCalls.from_row(row["calls"]) if row["calls"] else None
         return Played(run, row["fork_step"], row["live_calls"], action, row["branch"], calls)
 
-    def _identities(self, names: Sequence[str]) -> dict[str, str]:
-        models = self.recipe.models
-        return {name: digest(models[name].identity) for name in names if name in models}
+    def _fingerprint(self, called: Iterable[str]) -> str:
+        """An episode's inputs are in its key already."""
+        settings = episode_settings(self.recipe, self.domain.name, self.caller.scope.code, called)
+        return fingerprint(settings, ())

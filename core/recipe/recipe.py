@@ -161,6 +161,8 @@ class Recipe(Section):
     def routing(self, domain: str) -> list[str]:
         """What the order of a mapping decides: the model of an agent that names none, or of a pattern."""
         spec = self.domains[domain]
+        if len(self.rollout_models(domain)) < 2:
+            return []
         if spec.team and not spec.team.model and not all(agent.model for agent in spec.team.agents):
             return [self.first_model]
         if len(set(spec.model_names.values())) > 1:

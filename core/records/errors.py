@@ -57,6 +57,15 @@ class LimitReached(Exception):
 
 
 @contextmanager
+def at_key(path: str, key: str) -> Iterator[None]:
+    """Names the recipe and the key that an InputError is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {key}: {error}") from error
+
+
+@contextmanager
 def hiding_keys() -> Iterator[None]:
     """Takes keys out of an error, where no recipe has been read yet."""
     try:

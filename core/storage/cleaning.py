@@ -1,4 +1,4 @@
-"""Finds, and removes, what an output folder holds and today's recipe does not need."""
+"""Removes work from an output folder: what today's recipe does not need, and what `--redo` names."""
 
 import shutil
 from collections.abc import Iterator, Mapping
@@ -6,9 +6,9 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from misstep.labelling.project import Partition
 from misstep.labelling.stages import STAGES
 from misstep.records.errors import InputError
+from misstep.storage import unlisted_prompts
 from misstep.storage.files import SPARE, explained_writes
 from misstep.storage.journal import Journal
 from misstep.storage.partitions import Store
@@ -46,6 +46,26 @@ def clean(store: Store, out: Path, released: Mapping[str, int], keep: int, dry_r
     return Cleaned([str(folder.relative_to(out)) for folder in folders], freed, entries, journal_bytes)
 
 
+def forget(store: Store, domain: str) -> None:
+    """Removes a domain's runs, replays and votes, so that the next build makes them afresh."""
+    tasks = store.tasks_in_reach(domain)
+    with closing(Journal(store.journal)) as journal:
+        journal.forget(domain, (store.project.scope(domain, s, task).name for task in tasks for s in STAGES))
+    for partition in store.stored(domain):
+        store.discard(partition)
+    unlisted_prompts.forget(store.out, domain)
+
+
+def remove_old_snapshots(store: Store) -> None:
+    """Removes the snapshots that a domain's older code made, once no partition can hold runs of that code."""
+    project = store.project
+    with closing(Journal(store.journal)) as journal:
+        for domain in project.recipe.domains:
+            with_runs = [p for p in store.stored(domain) if store.path(p, "rollouts", "runs").exists()]
+            if all(p.batch < project.batches(domain) and "labels" in store.survey(p) for p in with_runs):
+                journal.remove_blobs(domain, but_of=project.blob_owner(domain))
+
+
 def _check_recipe(store: Store, released: Mapping[str, int]) -> None:
     """A recipe that lacks some of the latest release may be the wrong one, and would cost paid calls."""
     remedy = "Name the recipe that built it, or run `misstep build` first."
@@ -78,20 +98,20 @@ def _unused_partitions(store: Store, out: Path) -> Iterator[Path]:
         begun = store.begun(domain.name)
         for partition in store.stored(domain.name):
             folder = domain / partition.batch_key
-            yield from _folders(folder, "*/rejected") if partition in begun else [folder]
+            if partition in begun:
+                yield from _folders(folder, "*/rejected")
+            else:
+                yield folder
 
 
 def _scopes(store: Store) -> Iterator[tuple[str, str]]:
     """Each scope of today's tasks, with its domain's code. Tasks that no build has reached count too."""
     project = store.project
-    for domain, source in project.tasks.items():
-        batches = project.batches(domain)
-        if source.endless:
-            batches = max((each.batch for each in store.begun(domain)), default=0) + 2
-        for batch in range(batches):
-            for task in project.tasks_of(Partition(domain, batch)):
-                for scope in (project.scope(domain, stage, task) for stage in STAGES):
-                    yield scope.name, scope.code
+    for domain in project.recipe.domains:
+        for task in store.tasks_in_reach(domain):
+            for stage in STAGES:
+                scope = project.scope(domain, stage, task)
+                yield scope.name, scope.code
 
 
 def _folders(under: Path, pattern: str) -> list[Path]:
@@ -103,5 +123,6 @@ def _bytes_only_in(folders: list[Path]) -> int:
     total = 0
     for status in (path.lstat() for folder in folders for path in folder.rglob("*") if path.is_file()):
         links[status.st_ino] = links.get(status.st_ino, 0) + 1
-        total += status.st_size * (links[status.st_ino] == status.st_nlink)
+        if links[status.st_ino] == status.st_nlink:
+            total += status.st_size
     return total

@@ -1,7 +1,7 @@
 """Landed partitions: each stage's Parquet files, and a receipt that says what they were made from."""
 
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -9,11 +9,12 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from misstep.labelling.fingerprint import fingerprint
 from misstep.labelling.project import Partition, Project
 from misstep.labelling.stages import STAGES
 from misstep.labelling.stages.base import StageOutput
 from misstep.records import Run, Task
-from misstep.records.errors import InputError
+from misstep.records.errors import InputError, MisstepError
 from misstep.records.ids import digest, file_sha256
 from misstep.records.schemas import PARTITION_VERSION, RECORDS, from_rows
 from misstep.storage.files import explained_writes, write_text
@@ -71,7 +72,7 @@ class Store:
     """The partitions of an output folder, as one project sees them."""
 
     def __init__(self, project: Project, out: Path) -> None:
-        self.project, self._root = project, out / "partitions"
+        self.project, self.out, self._root = project, out, out / "partitions"
         self.journal = out / "journal.sqlite"
         self._task_digests: dict[Partition, str] = {}
 
@@ -95,6 +96,17 @@ class Store:
                 found[stage] = receipt
         return found
 
+    def landed(self, partition: Partition, stage: str) -> Receipt | None:
+        """The stage's receipt, if there is no reason to work it out again."""
+        current = self.survey(partition)
+        missing = [need for need in NEEDS[stage] if need not in current]
+        if missing:
+            raise MisstepError(f"{partition}: materialise {', '.join(missing)} before {stage}.")
+        receipt = current.get(stage)
+        if receipt is None or receipt.retry:
+            return None
+        return receipt
+
     def stored(self, domain: str) -> list[Partition]:
         names = [path.name for path in (self._root / domain).glob("*") if path.name.isdecimal()]
         return sorted(Partition(domain, int(name)) for name in names)
@@ -102,6 +114,14 @@ class Store:
     def begun(self, domain: str) -> list[Partition]:
         """The domain's partitions that a build has worked on and that still have tasks."""
         return [each for each in self.stored(domain) if each.batch < self.project.batches(domain)]
+
+    def tasks_in_reach(self, domain: str) -> Sequence[Task]:
+        """Every task that a build may have worked on. Of an endless source, it works one batch ahead."""
+        source = self.project.tasks[domain]
+        if not source.endless:
+            return source.tasks
+        batches = max((each.batch for each in self.stored(domain)), default=0) + 2
+        return source.tasks[: batches * self.project.recipe.batch_size]
 
     def out_of_date(self) -> list[Partition]:
         """Begun partitions that a release would now leave out."""
@@ -214,8 +234,8 @@ class Store:
             if partition not in self._task_digests:
                 self._task_digests[partition] = digest(list(self.project.tasks_of(partition)))
             return self._task_digests[partition]
-        version = self.project.stage_version(partition.domain, stage)
-        return digest(version, [current[need].content for need in NEEDS[stage]])
+        settings = self.project.settings[partition.domain, stage]
+        return fingerprint(settings, (current[need].content for need in NEEDS[stage]))
 
 
 class _ByTask:

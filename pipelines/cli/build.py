@@ -39,7 +39,7 @@ def run_build(
         from misstep.pipelines.runner import Runner
         from misstep.storage.secret_file import marks_in
 
-        project = load_project(recipe, out, redo)
+        project = load_project(recipe, out)
         scrub = project.recipe.with_marks(marks_in(out)).scrubber()
         print_findings(project, scrub)
         with Display() as display:

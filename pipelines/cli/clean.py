@@ -23,11 +23,12 @@ def clean(
     from misstep.release.release import Release
     from misstep.storage import cleaning
     from misstep.storage.format_1 import to_upgrade
+    from misstep.storage.lock import locked
 
     build = Build(load_folder_project(recipe, out), out, Progress(print))
     if not latest(out) or to_upgrade(build.store):
         raise InputError(f"{out} has no release from this Misstep. Run `misstep build` first.")
-    with nullcontext() if dry_run else build.lock():
+    with nullcontext() if dry_run else locked(out, print):
         domains = Release.open(out / "latest").manifest.domains
         released = {name: counts["tasks"] for name, counts in domains.items()}
         done = cleaning.clean(build.store, out, released, keep, dry_run)

@@ -4,7 +4,7 @@ from misstep.execution.build import Build
 from misstep.pipelines.projects import load_project
 from misstep.pipelines.runner import Runner
 from misstep.records.errors import InputError
-from misstep.storage import unlisted_prompts
+from misstep.storage import cleaning, unlisted_prompts
 from support.cli import write_recipe
 from support.releases import NO_SERVER, scripted_release
 
@@ -36,5 +36,5 @@ def test_a_build_stops_at_a_changed_prompt_file_until_it_is_listed_put_back_or_r
     prompt.write_text("strict")
     assert not check().store.out_of_date()
     prompt.write_text("lenient")
-    build.forget("sums")
+    cleaning.forget(build.store, "sums")
     assert check().store.out_of_date()

@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 from pydantic import BaseModel
 
-from misstep.labelling.project import Project, code_of
+from misstep.labelling.fingerprint import code_of
 from misstep.models.protocols import write_request
 from misstep.pipelines.projects import load_project
 from misstep.recipe.recipe import Recipe
@@ -435,24 +435,6 @@ def test_a_change_of_the_judges_keeps_the_replays_and_their_explanations(folder,
     assert folder.build(tmp_path / "out", "team", values).ran - {"labels"} == {"votes"}
 
 
-@pytest.mark.parametrize(
-    ("world", "built_with", "now", "runs_again"),
-    [
-        ("hasty", THOROUGH, THOROUGH, False),
-        ("hasty", {}, THOROUGH, True),
-        ("team", {f"{AGENT}.model": "large"}, {f"{AGENT}.model": "large"}, False),
-        ("system", {}, {}, False),
-    ],
-)
-def test_receipts_from_before_a_key_counted_stand_if_the_recipe_is_unchanged(
-    folder, tmp_path, monkeypatch, world, built_with, now, runs_again
-):
-    with monkeypatch.context() as before:
-        before.setattr(Project, "also_decided_by", lambda *_: [])
-        folder.build(tmp_path / "out", world, built_with)
-    assert bool(folder.build(tmp_path / "out", world, now).ran) == runs_again
-
-
 @pytest.mark.slow
 def test_a_whole_incremental_build_equals_a_fresh_one(tmp_path):
     def build(out, **replay):
@@ -523,8 +505,8 @@ def test_the_version_of_a_domains_code_holds_all_that_decides_its_episodes(folde
     def versions(spec):
         recipe = project.recipe.model_copy(update={"domains": {"d": spec}})
         code = {"d": code_of(spec, folder.path, "recipe.yaml", "d")}
-        own = replace(project, recipe=recipe, code=code, _versions={})
-        return code, own.stage_version("d", "rollouts")
+        own = replace(project, recipe=recipe, code=code)
+        return code, own.settings["d", "rollouts"]
 
     differs = [old != new for old, new in zip(versions(spec), versions(changed), strict=True)]
     assert differs == [key in IN_THE_CODE] * 2

@@ -32,6 +32,7 @@ from misstep.release.release import Release
 from misstep.release.rerun import rerun_recipe
 from misstep.release.shards import describe
 from misstep.release.snapshots import StoredBlobs, _is_public, blocks_in
+from misstep.storage import cleaning
 from misstep.storage.journal import Journal
 from misstep.storage.partitions import Store
 from misstep.validators.files import check_files
@@ -238,10 +239,10 @@ def test_old_snapshots_stay_while_a_partition_holds_their_runs(tmp_path):
         journal.write(JournalBatch(blobs={"block": b"x"}, blob_owners=[("sums/old", "block")]))
         with Build(load_project(tmp_path / "recipe.yaml"), tmp_path / "out") as build:
             Store(build.project, build.out).invalidate(stale := Partition("sums", 1))
-            build.remove_old_snapshots()
+            cleaning.remove_old_snapshots(build.store)
             assert journal.blobs(["block"]) == {"block": b"x"}
             build.store.discard(stale)
-            build.remove_old_snapshots()
+            cleaning.remove_old_snapshots(build.store)
             assert journal.blobs(["block"]) == {"block": None}
 
 

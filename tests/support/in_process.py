@@ -53,19 +53,19 @@ def build_here(recipe: Path, out: Path, engine) -> Built:
 
     ran, tables = set(), {}
     with (
-        mock.patch("misstep.execution.build.Pool", Here),
+        mock.patch("misstep.execution.scheduler.Pool", Here),
         mock.patch("misstep.execution.pool.remove_abandoned"),
         Build(project, out) as build,
     ):
         partitions = [Partition(name, n) for name in domains for n in range(project.batches(name))]
-        build.work_ahead(partitions, STAGES)
+        build.scheduler.work_ahead(partitions, STAGES)
         for partition in partitions:
             for stage in NEEDS:
-                if build.landed(partition, stage) is None:
+                if build.store.landed(partition, stage) is None:
                     build.store.land(partition, stage, build.draft(partition, stage, "run"))
                     ran.add(stage)
-            build.release_partition(partition)
-            for table in build.landed(partition, "labels").files:
+            build.scheduler.release_partition(partition)
+            for table in build.store.landed(partition, "labels").files:
                 rows = read_rows(build.store.path(partition, "labels", table))
                 tables.setdefault((partition.domain, table), []).extend(rows)
         return Built(ran, tables, content_of(build))

@@ -10,7 +10,8 @@ from pydantic import ValidationError
 
 from misstep.analysis.retest.situations import Situation
 from misstep.execution.adhoc_jobs import only_agents
-from misstep.labelling.project import Project, code_of
+from misstep.labelling.fingerprint import code_of
+from misstep.labelling.project import Project
 from misstep.recipe.dependencies import lies_in
 from misstep.recipe.domains import DomainSpec
 from misstep.recipe.recipe import Recipe
