@@ -28,17 +28,20 @@ def changes(stage: str, before: set[Partition], now: set[Partition]) -> list[Any
         dg.AssetObservation(stage, partition=key_of(each), metadata={"stale": each in now})
         for each in sorted(before ^ now)
     ]
-    return (
-        [*observed, dg.AssetCheckEvaluation(dg.AssetKey(stage), CHECK, **_verdict(now))] if observed else []
-    )
+    if not observed:
+        return []
+    return [*observed, dg.AssetCheckEvaluation(dg.AssetKey(stage), CHECK, **_verdict(now))]
 
 
 def _verdict(stale: set[Partition]) -> dict[str, Any]:
-    names = ", ".join(map(str, sorted(stale)[:_NAMED])) + ", ..." * (len(stale) > _NAMED)
+    names = [str(each) for each in sorted(stale)[:_NAMED]]
+    if len(stale) > _NAMED:
+        names.append("...")
+    description = f"Stale: {', '.join(names)}. The recipe, its code or its tasks have changed."
     return {
         "passed": not stale,
         "severity": dg.AssetCheckSeverity.WARN,
-        "description": f"Stale: {names}. The recipe, its code or its tasks have changed." if stale else None,
+        "description": description if stale else None,
         "metadata": {"stale_partitions": len(stale)},
     }
 

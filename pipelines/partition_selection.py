@@ -18,9 +18,11 @@ def for_a_build(project: Project, store: Store, domains: list[str]) -> list[Part
 
 
 def for_a_schedule_tick(project: Project, store: Store) -> list[Partition]:
-    domains, wanted = list(project.recipe.domains), project.recipe.labels
-    new = [] if wanted and confirmed(store) >= wanted else next_batches(project, store, domains)
-    return [each for each in _unsettled(store, _begun(project, store)) if not _given_up(store, each)] + new
+    due = [each for each in _unsettled(store, _begun(project, store)) if not _given_up(store, each)]
+    wanted = project.recipe.labels
+    if wanted and confirmed(store) >= wanted:
+        return due
+    return due + next_batches(project, store, list(project.recipe.domains))
 
 
 def next_batches(project: Project, store: Store, domains: list[str]) -> list[Partition]:
@@ -28,7 +30,8 @@ def next_batches(project: Project, store: Store, domains: list[str]) -> list[Par
     found = []
     for domain in domains:
         begun = {partition.batch for partition in store.begun(domain)}
-        if (batch := next(n for n in count() if n not in begun)) < project.batches(domain):
+        batch = next(n for n in count() if n not in begun)
+        if batch < project.batches(domain):
             found.append(Partition(domain, batch))
     return found
 
@@ -48,7 +51,9 @@ def known(project: Project, store: Store) -> list[Partition]:
 def of_new_domains(project: Project, store: Store) -> list[Partition]:
     """Nothing in a folder that has no labels yet: opening the UI is no request to spend."""
     new = [partition for partition in known(project, store) if not store.begun(partition.domain)]
-    return new if new and store.labelled() else []
+    if new and store.labelled():
+        return new
+    return []
 
 
 def confirmed(store: Store) -> int:

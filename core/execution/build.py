@@ -47,9 +47,7 @@ class Build:
 
     @cached_property
     def scheduler(self) -> Scheduler:
-        scheduler = Scheduler(self.store, self.secrets, self.progress)
-        self._held.callback(scheduler.stop_models)
-        return scheduler
+        return Scheduler(self.store, self.secrets, self.progress)
 
     def __enter__(self) -> Self:
         with ExitStack() as held:
@@ -62,6 +60,7 @@ class Build:
             if self.project.set_aside:
                 lines = [self.scrub(json.dumps(asdict(record))) + "\n" for record in self.project.set_aside]
                 write_text(self.out / "set_aside.jsonl", "".join(lines))
+            held.callback(self.scheduler.stop_models)
             self._held = held.pop_all()
         return self
 

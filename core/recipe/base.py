@@ -1,5 +1,6 @@
 """What every part of a recipe has in common."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
@@ -37,7 +38,33 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, data: Any) -> Any:
-        for key in data if isinstance(data, dict) else ():
+        if not isinstance(data, dict):
+            return data
+        for key in data:
             if key not in cls.model_fields:
                 raise KeyProblem(f"unknown key. {suggest(str(key), cls.model_fields)}", key)
         return data
+
+    def _refuse_changed(self, keys: Iterable[str], problem: str) -> None:
+        """Raises for the first of these keys that does not have its default."""
+        for key in keys:
+            if getattr(self, key) != type(self).model_fields[key].get_default(call_default_factory=True):
+                raise KeyProblem(problem, key)
+
+
+def short_for(key: str) -> BeforeValidator:
+    """Lets a section be given as one text, which is then the value of this key."""
+
+    def expand(value: Any) -> Any:
+        if isinstance(value, str):
+            return {key: value}
+        return value
+
+    return BeforeValidator(expand)
+
+
+def as_list(value: Any) -> Any:
+    """Lets a list of one text be given as that text."""
+    if isinstance(value, str):
+        return [value]
+    return value

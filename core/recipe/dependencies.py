@@ -35,26 +35,24 @@ def modules_of(references: Iterable[str], folder: Path) -> dict[str, Path]:
         load_reference(reference)
         name = reference.partition(":")[0]
         file = getattr(sys.modules[name], "__file__", None)
-        found |= {name: Path(file)} if file and Path(file).is_file() else {}
+        if file and Path(file).is_file():
+            found[name] = Path(file)
     return _with_imports(found, folder)
 
 
 def lies_in(module: str, folder: Path) -> bool:
     """Whether importing it would run a file of this folder, and no installed package of the same name."""
     found = find_spec(module.partition(".")[0])
-    places = [found.origin, *(found.submodule_search_locations or ())] if found else []
-    return any(place and Path(place).is_relative_to(folder) for place in places) and bool(
-        _file_within(module, folder)
-    )
+    if found is None or _file_within(module, folder) is None:
+        return False
+    places = [found.origin, *(found.submodule_search_locations or ())]
+    return any(place and Path(place).is_relative_to(folder) for place in places)
 
 
 def command_digest(command: Sequence[str], folder: Path) -> str:
     """Changes with the files that a command names, and with what its Python files import from beside them."""
     program, *arguments = command
-    # An installed program is like an installed package, and does not count.
-    names = [program] if os.sep in program and (folder / program).is_relative_to(folder) else []
-    names += [part for each in arguments for part in {each: None, each.partition("=")[2]: None}]
-    files = [folder / name for name in names if os.path.isfile(folder / name)]  # noqa: PTH113
+    files = _named_files(program, arguments, folder)
     for file in [file for file in files if file.suffix == ".py"]:
         files += _with_imports({file.stem: file}, file.parent).values()
     for module in (name for flag, name in pairwise(arguments) if flag == "-m"):
@@ -64,6 +62,16 @@ def command_digest(command: Sequence[str], folder: Path) -> str:
         return digest([file_sha256(file) for file in files])
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}.") from None
+
+
+def _named_files(program: str, arguments: Sequence[str], folder: Path) -> list[Path]:
+    names = []
+    # An installed program is like an installed package, and does not count.
+    if os.sep in program and (folder / program).is_relative_to(folder):
+        names.append(program)
+    for argument in arguments:
+        names += [argument, argument.partition("=")[2]]
+    return [folder / name for name in names if os.path.isfile(folder / name)]  # noqa: PTH113
 
 
 def _with_imports(found: dict[str, Path], folder: Path) -> dict[str, Path]:
@@ -85,20 +93,23 @@ def files_digest(patterns: Iterable[str], folder: Path) -> str:
 
 def files_of(pattern: str, folder: Path) -> dict[Path, str]:
     """`pattern` is a file, a folder or a glob. Files are named from where its fixed part ends."""
-    whole = Path(pattern).expanduser()
     try:
-        if (root := folder / whole).exists():
-            matches = [root]
-        else:
-            root = folder.joinpath(*takewhile(lambda part: not re.search(r"[*?[]", part), whole.parts))
-            found = (folder / match for match in sorted(glob(str(whole), root_dir=folder, recursive=True)))  # noqa: PTH207
-            matches = [path for path in found if path.exists() and not _left_out_below(root, path)]
+        root, matches = _matches(Path(pattern).expanduser(), folder)
         if not matches:
             raise InputError(f"no file matches {pattern!r} in {folder}.")
         base = root if root.is_dir() else root.parent
         return {file: file.relative_to(base).as_posix() for match in matches for file in _walk(match)}
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}.") from None
+
+
+def _matches(pattern: Path, folder: Path) -> tuple[Path, list[Path]]:
+    """The pattern's fixed part, and the paths that match it."""
+    if (folder / pattern).exists():
+        return folder / pattern, [folder / pattern]
+    root = folder.joinpath(*takewhile(lambda part: not re.search(r"[*?[]", part), pattern.parts))
+    found = (folder / match for match in sorted(glob(str(pattern), root_dir=folder, recursive=True)))  # noqa: PTH207
+    return root, [path for path in found if path.exists() and not _left_out_below(root, path)]
 
 
 def unlisted_prompts(spec: DomainSpec, folder: Path) -> list[str]:
@@ -120,7 +131,6 @@ def _listed(spec: DomainSpec, folder: Path) -> set[Path]:
 
 def code_warnings(spec: DomainSpec, folder: Path) -> list[str]:
     """What the source of a domain's own code suggests that the recipe has got wrong."""
-    strings, listed = _strings_in(spec, folder), _listed(spec, folder)
     found = [
         f"its code names the file {name}. Add it to `depends_on`, or a change to it stops the next build."
         for name in unlisted_prompts(spec, folder)
@@ -130,14 +140,20 @@ def code_warnings(spec: DomainSpec, folder: Path) -> list[str]:
             "a replay does not repeat a taped tool's writes after `reset`. If later steps or the grader "
             "read them, nothing can be labelled: use an `environment`, or `tools: live`."
         )
-    # A system names its agents only as it runs. A name that is made from a prompt ends in its hash.
-    unseen = [name for name in spec.roles if spec.system and not re.search(r"-[0-9a-f]{4}$", name)]
-    unseen = [name for name in unseen if not any(name.encode() in path.read_bytes() for path in listed)]
     return found + [
         f"roles: its code never names an agent {name!r}. If none speaks by that name, the build stops."
-        for name in unseen
-        if not any(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text) for text in strings)
+        for name in spec.roles
+        if spec.system and not _may_name(spec, folder, name)
     ]
+
+
+def _may_name(spec: DomainSpec, folder: Path, agent: str) -> bool:
+    """A system names its agents only as it runs. A name that is made from a prompt ends in its hash."""
+    if re.search(r"-[0-9a-f]{4}$", agent):
+        return True
+    if any(agent.encode() in path.read_bytes() for path in _listed(spec, folder)):
+        return True
+    return any(re.search(rf"(?<!\w){re.escape(agent)}(?!\w)", text) for text in _strings_in(spec, folder))
 
 
 def _walk(path: Path) -> Iterator[Path]:
@@ -145,7 +161,8 @@ def _walk(path: Path) -> Iterator[Path]:
         path.open("rb").close()
         yield path
         # A SQLite database keeps its latest changes there.
-        if (log := Path(f"{path}-wal")).is_file() and log.stat().st_size:
+        log = Path(f"{path}-wal")
+        if log.is_file() and log.stat().st_size:
             yield log
     elif path.is_dir():
         for child in sorted(path.iterdir()):
@@ -184,8 +201,9 @@ def _imports(name: str, path: Path) -> Iterator[str]:
                 base = resolve_name("." * level + (module or ""), package)
                 targets += [f"{base}.{each.name}" for each in names]
             case ast.Call(ast.Name(called) | ast.Attribute(_, called), [ast.Constant(str(target)), *_]):
-                with suppress(ImportError):
-                    targets += [resolve_name(target, package)] if called in _IMPORT_CALLS else []
+                if called in _IMPORT_CALLS:
+                    with suppress(ImportError):
+                        targets.append(resolve_name(target, package))
     for parts in (target.split(".") for target in targets):
         yield from (".".join(parts[:end]) for end in range(1, len(parts) + 1))
 

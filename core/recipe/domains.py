@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from misstep.recipe.base import KeyProblem, Number, Positive, Section
+from misstep.recipe.base import KeyProblem, Number, Positive, Section, as_list, short_for
 from misstep.recipe.environments import EnvironmentSpec
 from misstep.recipe.tasks import GraderSpec, TaskSource, TraceSource
 from misstep.recipe.teams import TeamSpec, expand_team
@@ -18,20 +18,10 @@ _SYSTEM_KEYS = ("tools", "reset", "failure_on", "model_names")
 _EPISODE_KEYS = ("parallel", "ignore")
 
 
-def _named(value: Any) -> Any:
-    return {"name": value} if isinstance(value, str) else value
-
-
 def _as_paths(value: Any) -> Any:
-    return {"paths": [value] if isinstance(value, str) else value} if isinstance(value, str | list) else value
-
-
-def _of_kind(value: Any) -> Any:
-    return {"kind": value} if isinstance(value, str) else value
-
-
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
+    if isinstance(value, str | list):
+        return {"paths": as_list(value)}
+    return value
 
 
 def _as_arguments(value: Any) -> Any:
@@ -45,17 +35,17 @@ def _as_arguments(value: Any) -> Any:
 class DomainSpec(Section):
     tasks: TaskSource | None = None
     traces: Annotated[TraceSource | None, BeforeValidator(_as_paths)] = None
-    grader: Annotated[GraderSpec | None, BeforeValidator(_named)] = None
+    grader: Annotated[GraderSpec | None, short_for("name")] = None
     rollouts: Annotated[Positive, Field(le=1000)] = 3
     max_steps: Positive = 60
     team: Annotated[TeamSpec | None, BeforeValidator(expand_team)] = None
     system: Reference | None = None
     command: Annotated[tuple[str, ...] | None, BeforeValidator(_as_arguments)] = None
-    environment: Annotated[EnvironmentSpec | None, BeforeValidator(_of_kind)] = None
+    environment: Annotated[EnvironmentSpec | None, short_for("kind")] = None
     faults: tuple[str, ...] = ()
     """For this domain alone, beside `inject.faults`."""
     roles: dict[str, Role] = Field(default_factory=dict)
-    depends_on: Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(_as_list)] = ()
+    depends_on: Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(as_list)] = ()
     model_names: dict[str, str] = Field(default_factory=dict)
     """The recipe's model for each name that a system asks for. A name may hold `*`."""
     tools: Literal["live", "taped"] | None = None
@@ -77,10 +67,11 @@ class DomainSpec(Section):
 
     @model_validator(mode="after")
     def _one_kind_of_agents(self) -> Self:
-        for key in ("tasks", "grader", *_AGENT_KEYS, "environment", "roles") if self.traces else ():
-            if getattr(self, key):
-                raise KeyProblem("does not go with `traces`, whose runs are already made", key)
-        if len(given := [key for key in _AGENT_KEYS if getattr(self, key)]) > 1:
+        if self.traces:
+            played = ("tasks", "grader", *_AGENT_KEYS, "environment", "roles")
+            self._refuse_changed(played, "does not go with `traces`, whose runs are already made")
+        given = [key for key in _AGENT_KEYS if getattr(self, key)]
+        if len(given) > 1:
             raise KeyProblem(f"give a `{given[0]}` or a `{given[1]}`, not both", given[1])
         if self.system and not self.tools:
             raise KeyProblem(
@@ -89,15 +80,16 @@ class DomainSpec(Section):
                 "add `tools: taped` to serve the prefix from the tape",
                 "system",
             )
-        for key in () if self.has_own_agents else _SYSTEM_KEYS:
-            if getattr(self, key) != type(self).model_fields[key].get_default(call_default_factory=True):
-                raise KeyProblem(
-                    "applies only with `system` or `command`; a team's tools go under each agent", key
-                )
-        has_state = self.environment or (self.tasks and self.tasks.harbor)
-        for key in () if self.has_own_agents or has_state else _EPISODE_KEYS:
-            if getattr(self, key) != type(self).model_fields[key].default:
-                raise KeyProblem("applies only with `system`, `command` or `environment`", key)
+        return self
+
+    @model_validator(mode="after")
+    def _keys_of_own_agents(self) -> Self:
+        if self.has_own_agents:
+            return self
+        problem = "applies only with `system` or `command`; a team's tools go under each agent"
+        self._refuse_changed(_SYSTEM_KEYS, problem)
+        if not (self.environment or (self.tasks and self.tasks.harbor)):
+            self._refuse_changed(_EPISODE_KEYS, "applies only with `system`, `command` or `environment`")
         return self
 
     @model_validator(mode="after")
@@ -110,25 +102,29 @@ class DomainSpec(Section):
             )
         if self.command and self.tools == "taped":
             raise KeyProblem("a `command` runs its own tools, which cannot be taped. Use `live`", "tools")
-        if self.command and self.failure_on != type(self).model_fields["failure_on"].default:
-            raise KeyProblem("applies only with `system`; a command that crashes is an error", "failure_on")
+        if self.command:
+            problem = "applies only with `system`; a command that crashes is an error"
+            self._refuse_changed(["failure_on"], problem)
         return self
 
     @model_validator(mode="after")
     def _user_stays_user(self) -> Self:
-        if self.team and (user := self.team.user) and self.roles.get(user, "user") != "user":
+        user = self.team and self.team.user
+        if user and self.roles.get(user, "user") != "user":
             raise KeyProblem("the second speaker of a conversation is always a `user`", "roles", user)
         return self
 
     @model_validator(mode="after")
     def _fits_workspace(self) -> Self:
         harbor, spec = self.tasks and self.tasks.harbor, self.environment
-        if harbor and spec and spec.kind != "workspace":
+        if spec is None:
+            return self
+        if harbor and spec.kind != "workspace":
             raise KeyProblem("Harbor tasks run in `environment: workspace`", "environment")
-        for key in ("path", "image") if harbor and spec else ():
-            if getattr(spec, key):
+        for key in ("path", "image"):
+            if harbor and getattr(spec, key):
                 raise KeyProblem("does not go with Harbor tasks, which have their own", "environment", key)
-        if self.command and spec and spec.runtime != "bubblewrap":
+        if self.command and spec.runtime != "bubblewrap":
             raise KeyProblem(
                 "a `command` runs only in `runtime: bubblewrap`. Use a `system` that calls `env`", "command"
             )
@@ -146,14 +142,19 @@ class DomainSpec(Section):
     @property
     def all_roles(self) -> dict[str, Role]:
         """`roles`, and the one that a conversation implies."""
-        implied: dict[str, Role] = {self.team.user: "user"} if self.team and self.team.user else {}
-        return self.roles | implied
+        roles = dict(self.roles)
+        if self.team and self.team.user:
+            roles[self.team.user] = "user"
+        return roles
 
     @property
     def own_code(self) -> list[str]:
         """Every `module:function` that this domain runs."""
-        names = [self.system, self.reset, self.grader.name if self.grader else None]
-        names.append(self.environment.kind if self.environment else None)
+        names = [self.system, self.reset]
+        if self.grader:
+            names.append(self.grader.name)
+        if self.environment:
+            names.append(self.environment.kind)
         if self.team:
             names += [self.team.test, *(tool for agent in self.team.agents for tool in agent.tools)]
         return [name for name in names if name and is_reference(name)]
@@ -168,4 +169,6 @@ class DomainSpec(Section):
     @property
     def max_parallel(self) -> int | None:
         """A reset acts on state that all episodes share, so by default they then run one at a time."""
-        return self.parallel or (1 if self.reset else None)
+        if self.reset and not self.parallel:
+            return 1
+        return self.parallel

@@ -55,6 +55,10 @@ class EnvironmentSpec(Section):
         for key in self.model_dump(exclude={"kind", *_KEYS.get(self.kind, ())}, exclude_defaults=True):
             kinds = " or ".join(f"`kind: {kind}`" for kind, keys in _KEYS.items() if key in keys)
             raise KeyProblem(f"applies only to {kinds}", key)
+        return self
+
+    @model_validator(mode="after")
+    def _fits_runtime(self) -> Self:
         if self.runtime == "bubblewrap" and self.image:
             raise KeyProblem("needs `runtime: docker` or `runtime: podman`", "image")
         if self.runtime != "bubblewrap" and self.mounts:

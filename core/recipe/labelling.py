@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from misstep.recipe.base import Count, Fraction, KeyProblem, Positive, Section
+from misstep.recipe.base import Count, Fraction, KeyProblem, Positive, Section, short_for
 
 Repair = Literal["resample", "sibling", "analyzer"]
 Protocol = Literal["whole", "stepwise", "verify"]
@@ -20,7 +20,9 @@ class InjectSpec(Section):
 def _name_or_flag(value: Any) -> Any:
     if isinstance(value, list | dict):
         raise ValueError("expected the name of a model, or false")
-    return value if value is None or isinstance(value, bool) else str(value)
+    if value is None or isinstance(value, bool):
+        return value
+    return str(value)
 
 
 class ReplaySpec(Section):
@@ -41,12 +43,8 @@ class JudgeSpec(Section):
     protocol: Protocol = "whole"
 
 
-def _by_model(value: Any) -> Any:
-    return {"model": value} if isinstance(value, str) else value
-
-
 class JudgesSpec(Section):
-    models: tuple[Annotated[JudgeSpec, BeforeValidator(_by_model)], ...] | None = None
+    models: tuple[Annotated[JudgeSpec, short_for("model")], ...] | None = None
     quorum: Positive | None = None
     window: Annotated[Positive, Field(ge=1000)] = 12_000
     max_tokens: Positive | None = None

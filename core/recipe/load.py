@@ -107,9 +107,11 @@ def _as_written(value: Any, node: Node | None) -> Any:
         }
     if isinstance(value, list):
         return [_as_written(item, _child(node, index)[1]) for index, item in enumerate(value)]
-    if isinstance(node, ScalarNode) and value is not None and not isinstance(value, bool | str):
-        return value if str(value) == node.value and isinstance(value, int | float) else node.value
-    return value
+    if not isinstance(node, ScalarNode) or isinstance(value, bool | str | None):
+        return value
+    if isinstance(value, int | float) and str(value) == node.value:
+        return value
+    return node.value
 
 
 def _child(node: Node | None, key: str | int) -> tuple[Node | None, Node | None]:
@@ -125,7 +127,8 @@ def _line_of(node: Node | None, keys: Sequence[str | int]) -> int:
     line = 0
     for key in keys:
         name, node = _child(node, key)
-        line = name.start_mark.line if name else line
+        if name:
+            line = name.start_mark.line
     return line + 1
 
 
@@ -133,8 +136,10 @@ def _explain(error: ErrorDetails) -> tuple[list[str | int], str]:
     """Never quotes free text from the recipe, where a key may have been pasted by mistake."""
     keys = [key for key in error["loc"] if key != "[key]"]
     context = error.get("ctx", {})
-    if isinstance(cause := context.get("error"), ValueError):
-        keys += cause.path if isinstance(cause, KeyProblem) else ()
+    cause = context.get("error")
+    if isinstance(cause, KeyProblem):
+        keys += cause.path
+    if isinstance(cause, ValueError):
         problem = str(cause)
     elif error["type"] == "literal_error":
         choices = context["expected"].replace(" or ", ", ").replace("'", "").split(", ")
@@ -143,4 +148,6 @@ def _explain(error: ErrorDetails) -> tuple[list[str | int], str]:
         problem = _FORMS.get(str(error["loc"][-1]), error["msg"])
     else:
         problem = _EXPECTED.get(error["type"], error["msg"].replace("Input should be", "expected"))
-    return keys, problem if problem.endswith((".", "?")) else f"{problem}."
+    if not problem.endswith((".", "?")):
+        problem += "."
+    return keys, problem

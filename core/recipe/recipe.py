@@ -111,8 +111,9 @@ class Recipe(Section):
     @property
     def steps_to_confirm(self) -> dict[str, int]:
         """By run: the step that its review names, if the recipe asks for those to be replayed."""
-        wanted = self.decisions if self.review and self.review.replay else {}
-        return {run: each.step for run, each in wanted.items() if each.step is not None}
+        if not (self.review and self.review.replay):
+            return {}
+        return {run: each.step for run, each in self.decisions.items() if each.step is not None}
 
     @property
     def panel(self) -> tuple[JudgeSpec, ...]:
@@ -127,7 +128,9 @@ class Recipe(Section):
     @property
     def analyzer(self) -> str | None:
         """The model that proposes repairs, if the recipe uses one."""
-        return (self.replay.analyzer or self.first_model) if "analyzer" in self.replay.repairs else None
+        if "analyzer" not in self.replay.repairs:
+            return None
+        return self.replay.analyzer or self.first_model
 
     @property
     def explainer(self) -> str | None:
@@ -137,7 +140,9 @@ class Recipe(Section):
         played = any(spec.tasks and (labels or spec.faults) for spec in self.domains.values())
         if chosen is False or not played:
             return None
-        return chosen if isinstance(chosen, str) else self.panel[0].model if self.panel else self.first_model
+        if isinstance(chosen, str):
+            return chosen
+        return self.panel[0].model if self.panel else self.first_model
 
     def faults_of(self, domain: str) -> tuple[str, ...]:
         return *(self.inject.faults or ()), *self.domains[domain].faults
@@ -171,7 +176,9 @@ class Recipe(Section):
 
     def rollout_models(self, domain: str) -> set[str]:
         grader = self.domains[domain].grader
-        return self.agent_models(domain) | ({grader.model} if grader and grader.model else set())
+        if grader and grader.model:
+            return self.agent_models(domain) | {grader.model}
+        return self.agent_models(domain)
 
     @property
     def used_models(self) -> list[str]:

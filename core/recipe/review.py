@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationError, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
 
-from misstep.recipe.base import Count, Section
+from misstep.recipe.base import Count, Section, as_list
 from misstep.records.errors import InputError, suggest
 from misstep.records.taxonomy import MODES
 
@@ -16,18 +16,17 @@ _Text = Annotated[str, Field(max_length=10_000)]
 
 
 class ReviewSpec(Section):
-    paths: Annotated[tuple[Annotated[str, Field(min_length=1)], ...], Field(min_length=1)]
+    paths: Annotated[
+        tuple[Annotated[str, Field(min_length=1)], ...], Field(min_length=1), BeforeValidator(as_list)
+    ]
     replay: bool = False
     """Whether model calls may be spent on confirming the steps that the review names."""
 
 
 def as_review(value: Any) -> Any:
-    value = {"paths": value} if isinstance(value, str | list) else value
-    return (
-        value | {"paths": [value["paths"]]}
-        if isinstance(value, dict) and isinstance(value.get("paths"), str)
-        else value
-    )
+    if isinstance(value, str | list):
+        return {"paths": value}
+    return value
 
 
 class Decision(Section):
@@ -78,15 +77,14 @@ def _read(file: Path) -> list[Decision]:
         raise InputError(f"{file} has no list of `decisions`. Save one from the report.")
     if data.get("format_version", REVIEW_VERSION) != REVIEW_VERSION:
         raise InputError(f"{file} has format version {data['format_version']!r}. Upgrade Misstep.")
-    decisions = []
-    for number, each in enumerate(data["decisions"], 1):
-        try:
-            decisions.append(Decision.model_validate(each))
-        except ValidationError as error:
-            first = error.errors()[0]
-            cause = first.get("ctx", {}).get("error")
-            keys = "".join(f"{key}: " for key in (*first["loc"], *getattr(cause, "path", ())))
-            raise InputError(
-                f"{file}, decision {number}: {keys}{str(cause or first['msg']).rstrip('.')}."
-            ) from None
-    return decisions
+    return [_decision(each, f"{file}, decision {n}") for n, each in enumerate(data["decisions"], 1)]
+
+
+def _decision(data: object, where: str) -> Decision:
+    try:
+        return Decision.model_validate(data)
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = first.get("ctx", {}).get("error")
+        keys = "".join(f"{key}: " for key in (*first["loc"], *getattr(cause, "path", ())))
+        raise InputError(f"{where}: {keys}{str(cause or first['msg']).rstrip('.')}.") from None

@@ -11,7 +11,10 @@ AnswerIs = Literal["letter", "text", "index", "number"]
 
 
 def _names_or_flag(value: Any) -> Any:
-    return value or None if isinstance(value, list) else None if value is True else value
+    """True, or an empty list, leaves the columns to be found."""
+    if value is True or value == []:
+        return None
+    return value
 
 
 class TaskSource(Section):
@@ -69,7 +72,9 @@ class OutcomeFile(Section):
     @model_validator(mode="before")
     @classmethod
     def _by_path(cls, data: Any) -> Any:
-        return {"path": data} if isinstance(data, str) else data
+        if isinstance(data, str):
+            return {"path": data}
+        return data
 
 
 class TraceSource(Section):
@@ -108,4 +113,6 @@ class GraderSpec(Section):
     @model_validator(mode="before")
     @classmethod
     def _whole_reward(cls, data: Any) -> Any:
-        return {"threshold": 1} | data if isinstance(data, dict) and data.get("name") == "harbor" else data
+        if isinstance(data, dict) and data.get("name") == "harbor":
+            return {"threshold": 1} | data
+        return data

@@ -50,19 +50,24 @@ class TeamSpec(Section):
     agents: Annotated[tuple[AgentSpec, ...], Field(min_length=1)]
 
     @model_validator(mode="after")
-    def _fits_topology(self) -> Self:
+    def _distinct_names(self) -> Self:
         names = [agent.name for agent in self.agents]
         for index, name in enumerate(names):
             if name in names[:index]:
                 raise KeyProblem(f"two agents are named {name!r}; rename one", "agents", index, "name")
+        return self
+
+    @model_validator(mode="after")
+    def _fits_topology(self) -> Self:
+        size = len(self.agents)
         least, most, wanted = _TEAM_SIZES.get(self.topology, (1, None, ""))
-        if not least <= len(names) <= (most or len(names)):
+        if not least <= size <= (most or size):
             raise KeyProblem(f"the {self.topology} topology needs {wanted}", "agents")
         if self.test and self.topology != "review":
             raise KeyProblem("applies only to the review topology", "test")
-        for key in () if self.user else ("stop_word", "instructions_after"):
-            if getattr(self, key) != type(self).model_fields[key].default:
-                raise KeyProblem("applies only to the conversation topology", key)
+        if not self.user:
+            keys = ("stop_word", "instructions_after")
+            self._refuse_changed(keys, "applies only to the conversation topology")
         if self.user and any(stop in self.stop_word for stop in self.agents[1].stop):
             raise KeyProblem("would cut the stop word out of the user's replies", "agents", 1, "stop")
         return self

@@ -69,9 +69,11 @@ def remove_old_snapshots(store: Store) -> None:
 def _check_recipe(store: Store, released: Mapping[str, int]) -> None:
     """A recipe that lacks some of the latest release may be the wrong one, and would cost paid calls."""
     remedy = "Name the recipe that built it, or run `misstep build` first."
-    if gone := sorted(released.keys() - store.project.recipe.domains.keys()):
+    gone = sorted(released.keys() - store.project.recipe.domains.keys())
+    if gone:
         raise InputError(f"The latest release has the domain {gone[0]}, and this recipe does not. {remedy}")
-    if stale := store.out_of_date():
+    stale = store.out_of_date()
+    if stale:
         raise InputError(f"{stale[0]} is stale, so what it needs is not known. Run `misstep build` first.")
     for domain, count in released.items():
         source = store.project.tasks[domain]

@@ -60,18 +60,27 @@ def draft_labels(store: Store, partition: Partition, scrub: Scrubber, run_id: st
             tables, counted = label_task(project, partition, task, outputs, scrub, run_id)
             counts.update(counted)
             for name, rows in tables.items():
-                for row in _with_steps(rows, journal) if name == "branches" else rows:
-                    # JSON turns records into plain values quickly, and shows which rows need scrubbing.
-                    plain = orjson.loads(text := orjson.dumps(row).decode())
-                    writers[name].add(scrub.deep(plain) if scrub.suspects(text) else plain, len(text))
+                for row in _whole_rows(name, rows, journal):
+                    _add_scrubbed(writers[name], row, scrub)
     return _draft(folder, writers, dict(counts))
 
 
-def _with_steps(branches: Iterable[Row], journal: Journal) -> Iterator[Row]:
-    """One at a time. A branch that the journal no longer holds is left out."""
-    for row in branches:
-        if steps := journal.branch(row["branch"]):
+def _whole_rows(table: str, rows: Iterable[Row], journal: Journal) -> Iterator[Row]:
+    """Gives each branch its steps, one at a time. A branch that the journal no longer holds is left out."""
+    for row in rows:
+        if table != "branches":
+            yield row
+        elif steps := journal.branch(row["branch"]):
             yield row | {"steps": orjson.Fragment(decompress(steps))}
+
+
+def _add_scrubbed(writer: TableWriter, row: Row, scrub: Scrubber) -> None:
+    """JSON turns records into plain values quickly, and shows which rows need scrubbing."""
+    text = orjson.dumps(row).decode()
+    plain = orjson.loads(text)
+    if scrub.suspects(text):
+        plain = scrub.deep(plain)
+    writer.add(plain, len(text))
 
 
 @contextmanager

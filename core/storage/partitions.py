@@ -83,7 +83,9 @@ class Store:
         """The stages whose files are whole, and were made from today's recipe and today's inputs."""
         current: dict[str, Receipt] = {}
         for stage, needs in NEEDS.items():
-            receipt = self.receipt(partition, stage) if current.keys() >= set(needs) else None
+            if not current.keys() >= set(needs):
+                continue
+            receipt = self.receipt(partition, stage)
             if receipt and receipt.fingerprint == self.fingerprint(partition, stage, current):
                 current[stage] = receipt
         return current
@@ -131,20 +133,22 @@ class Store:
     def labelled(self) -> dict[Partition, dict[str, Receipt]]:
         """What a release would hold."""
         partitions = [each for domain in self.project.recipe.domains for each in self.begun(domain)]
-        return {each: stages for each in partitions if "labels" in (stages := self.survey(each))}
+        surveys = {each: self.survey(each) for each in partitions}
+        return {each: stages for each, stages in surveys.items() if "labels" in stages}
 
     def land(self, partition: Partition, stage: str, draft: Draft) -> Receipt:
         """The receipt is written last, so a stage that was cut short simply does not count."""
-        fingerprint = self.fingerprint(partition, stage, self.survey(partition))
-        before = self.receipt(partition, stage) if draft.retry else None
-        tried = before.tries if before and before.fingerprint == fingerprint else 0
+        made_from = self.fingerprint(partition, stage, self.survey(partition))
+        before, tried = self.receipt(partition, stage), 0
+        if draft.retry and before and before.fingerprint == made_from:
+            tried = before.tries
         files = {}
         with explained_writes(draft.folder.parent):
             for name in draft.rows:
                 files[name] = _sha256(draft.path(name).replace(self.path(partition, stage, name)))
             shutil.rmtree(draft.folder)
         receipt = Receipt(
-            fingerprint=fingerprint,
+            fingerprint=made_from,
             files=files,
             counts=draft.counts,
             errors=draft.errors,
@@ -178,13 +182,15 @@ class Store:
 
     def invalidate(self, partition: Partition) -> None:
         """Its files stay, and no longer count."""
-        with explained_writes(path := self._folder(partition, "tasks") / "receipt.json"):
+        path = self._folder(partition, "tasks") / "receipt.json"
+        with explained_writes(path):
             path.unlink(missing_ok=True)
 
     def discard(self, partition: Partition) -> None:
         """Remove all but its tasks, so that it still counts as begun."""
         for stage in (*STAGES, "labels"):
-            if (folder := self._folder(partition, stage)).exists():
+            folder = self._folder(partition, stage)
+            if folder.exists():
                 with explained_writes(folder):
                     shutil.rmtree(folder)
 

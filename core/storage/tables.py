@@ -38,7 +38,9 @@ class TableWriter:
         self._grow(1, size or len(orjson.dumps(row)))
 
     def add_table(self, table: pa.Table) -> None:
-        for part in _slices(table) if table.num_rows else ():
+        if not table.num_rows:
+            return
+        for part in _slices(table):
             self._tables.append(part.cast(self._writer.schema))
             self._grow(part.num_rows, part.nbytes)
 
@@ -60,7 +62,8 @@ def writing(path: Path, schema: pa.Schema, version: int) -> Iterator[TableWriter
     """A reader sees all of the file or none of it."""
     schema = schema.with_metadata({"misstep.format_version": str(version)})
     with replacing(path) as draft, pq.ParquetWriter(draft, schema, compression="zstd") as writer:
-        yield (table := TableWriter(writer))
+        table = TableWriter(writer)
+        yield table
         table.flush()
 
 
