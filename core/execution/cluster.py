@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from misstep.execution.reaper import kill_marked, reaping
 from misstep.models.telemetry import turn_off_telemetry
+from misstep.processes.guard import kill_marked
+from misstep.processes.supervisor import reaping
 from misstep.records.errors import InputError, MisstepError
 
 _OBJECT_STORE_BYTES = 256 * 2**20

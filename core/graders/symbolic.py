@@ -4,14 +4,12 @@ import atexit
 import json
 import os
 import re
-import selectors
 import signal
 import subprocess
 import sys
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
 
@@ -27,6 +25,7 @@ from misstep.graders.answers import (
 from misstep.graders.base import Grade, Submission
 from misstep.graders.numbers import amounts_in, implied_scale, numbers_in
 from misstep.graders.quantities import apart, in_figures, in_hours, with_units_boxed
+from misstep.processes.supervisor import Guarded, supervise
 from misstep.recipe.tasks import GraderSpec
 from misstep.records import Task
 from misstep.records.errors import RunError
@@ -43,7 +42,7 @@ _SYMBOLS = str.maketrans(
     | {"\u2212": "-", "\u2013": "-", "\u00b2": "^2", "\u00b3": "^3", "\u00b0": "^\\circ ", "\u00b1": "\\pm "}
     | {"\u2264": "\\le ", "\u2265": "\\ge ", "\u222a": "\\cup "}
 )
-_idle: SimpleQueue[subprocess.Popen[bytes]] = SimpleQueue()
+_idle: SimpleQueue[Guarded] = SimpleQueue()
 
 
 class MathGrader:
@@ -144,57 +143,47 @@ def _tight(text: str) -> str:
 
 def _compare(request: str, limits: Limits, cancelled: threading.Event) -> bool:
     try:
-        worker = _idle.get_nowait()
-    except Empty:
-        worker = _start()
-    reply = b""
-    try:
-        reply = _exchange(worker, request, time.monotonic() + limits.wall, cancelled)
-    finally:
-        (_idle.put if reply else _stop)(worker)
+        reply, status = _ask(request, time.monotonic() + limits.wall, cancelled)
+    except OSError as error:
+        raise RunError("grader", f"math-verify did not start: {error.strerror}") from error
     if reply:
-        return reply.strip() == b"true"
+        return reply == b"true"
     # Undecided is not wrong, so this is an error and the run gets no label.
-    if worker.returncode == -signal.SIGPROF:
+    if status == -signal.SIGPROF:
         raise RunError("grader", f"math-verify could not compare the answers in {limits.seconds:g} s")
     raise RunError("grader", "math-verify ended without a verdict")
 
 
-def _exchange(
-    worker: subprocess.Popen[bytes], request: str, until: float, cancelled: threading.Event
-) -> bytes:
-    assert worker.stdin is not None and worker.stdout is not None
-    with suppress(BrokenPipeError), selectors.DefaultSelector() as selector:
-        worker.stdin.write(f"{request}\n".encode())
-        worker.stdin.flush()
-        selector.register(worker.stdout, selectors.EVENT_READ)
-        while not cancelled.is_set() and time.monotonic() < until:
-            if selector.select(0.1):
-                return worker.stdout.readline()
-    return b""
-
-
-def _start() -> subprocess.Popen[bytes]:
-    """A worker ends by itself when its input closes, so it cannot outlive this process."""
+def _ask(request: str, deadline: float, cancelled: threading.Event) -> tuple[bytes | None, int | None]:
+    """A worker's reply, and its exit status if it ended. Only a worker that replies is used again."""
     try:
-        return subprocess.Popen(
-            [sys.executable, "-P", symbolic_worker.__file__],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            env=os.environ | {"PYTHONHASHSEED": "0", "OPENBLAS_NUM_THREADS": "1"},
-        )
-    except OSError as error:
-        raise RunError("grader", f"math-verify did not start: {error.strerror}") from error
+        worker = _idle.get_nowait()
+    except Empty:
+        command = [sys.executable, "-P", symbolic_worker.__file__]
+        variables = os.environ | {"PYTHONHASHSEED": "0", "OPENBLAS_NUM_THREADS": "1"}
+        worker = Guarded(command, variables, stderr=subprocess.DEVNULL)
 
+    def reply_so_far() -> bytes | None:
+        if worker.stdout.endswith(b"\n"):
+            return bytes(worker.stdout.strip())
+        if cancelled.is_set() or time.monotonic() > deadline:
+            return b""
+        return None
 
-def _stop(worker: subprocess.Popen[bytes]) -> None:
-    with suppress(BrokenPipeError), worker:
-        worker.kill()
-    worker.wait()
+    worker.stdout.clear()
+    worker.send(f"{request}\n".encode())
+    reply = None
+    try:
+        reply = supervise([worker], reply_so_far)
+    finally:
+        if reply:
+            _idle.put(worker)
+        else:
+            worker.close()
+    return reply, worker.status
 
 
 @atexit.register
 def _stop_idle() -> None:
     while not _idle.empty():
-        _stop(_idle.get())
+        _idle.get().close()

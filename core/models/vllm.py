@@ -6,9 +6,9 @@ import os
 import secrets
 import shutil
 import socket
+import subprocess
 import sys
 import time
-from collections import deque
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
@@ -23,12 +23,14 @@ from misstep.models.endpoint import Endpoint
 from misstep.models.preflight import check_server
 from misstep.models.telemetry import turn_off_telemetry
 from misstep.models.usage import Usage
+from misstep.processes.supervisor import Guarded, supervise_in_thread
 from misstep.recipe.models import ModelSpec
 from misstep.records import Action, Request
 from misstep.records.errors import InputError, MisstepError, RunError
 from misstep.records.scrub import Scrubber, known_secrets
 
-_LOG_LINES = 40
+_LOG_LINES, _LOG_BYTES = 40, 2**18
+_SECONDS_TO_END = 15
 _SIZES = {"tensor": "-tp", "pipeline": "-pp", "data": "-dp", "prefill-context": "-pcp"}
 _MEMORY = "gpu-memory-utilization"
 _USUAL_MEMORY = 0.9
@@ -44,10 +46,9 @@ def gpus_needed(spec: ModelSpec) -> float:
 
 def arguments_of(spec: ModelSpec) -> list[str]:
     """A replica that shares its GPU takes only its share of the memory."""
-    shares = spec.gpus and spec.gpus < 1 and _MEMORY not in _settings(spec)
-    return (
-        [*spec.args, f"--{_MEMORY}={_USUAL_MEMORY * spec.gpus:.3g}"] if shares and spec.gpus else [*spec.args]
-    )
+    if spec.gpus and spec.gpus < 1 and _MEMORY not in _settings(spec):
+        return [*spec.args, f"--{_MEMORY}={_USUAL_MEMORY * spec.gpus:.3g}"]
+    return [*spec.args]
 
 
 def _settings(spec: ModelSpec) -> dict[str, str]:
@@ -76,8 +77,7 @@ def vllm_program(name: str) -> str:
 class VllmEngine:
     def __init__(self, name: str, spec: ModelSpec) -> None:
         self._name, self._spec = name, spec
-        self._log: deque[str] = deque(maxlen=_LOG_LINES)
-        self._process: asyncio.subprocess.Process | None = None
+        self._process: Guarded | None = None
         # Other users of the machine can reach loopback too.
         self._key = secrets.token_hex(16)
 
@@ -86,23 +86,10 @@ class VllmEngine:
         with socket.create_server(("127.0.0.1", 0)) as spare:
             port = spare.getsockname()[1]
         command = [vllm_program(self._name), "serve", self._spec.model, *arguments_of(self._spec)]
-        self._process = await asyncio.create_subprocess_exec(
-            *(
-                sys.executable,
-                "-m",
-                "misstep.models.watchdog",
-                *command,
-                "--host",
-                "127.0.0.1",
-                "--port",
-                str(port),
-            ),
-            env={"VLLM_HOST_IP": "127.0.0.1"} | os.environ | {"VLLM_API_KEY": self._key},
-            stdin=asyncio.subprocess.PIPE,
-            stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.STDOUT,
-            start_new_session=True,
-        )
+        command += ["--host", "127.0.0.1", "--port", str(port)]
+        variables = {"VLLM_HOST_IP": "127.0.0.1"} | os.environ | {"VLLM_API_KEY": self._key}
+        self._process = Guarded(command, variables, stderr=subprocess.STDOUT, grace=_SECONDS_TO_END)
+        self._process.send(b"", last=True)
         self._death = asyncio.create_task(self._watch(self._process))
         self._client = Client(self._name, self._spec, f"http://127.0.0.1:{port}/v1", self._key)
         try:
@@ -129,9 +116,9 @@ class VllmEngine:
         return self._process is not None and self._death.done()
 
     async def stop(self) -> None:
-        if self._process and self._process.stdin:
-            self._process.stdin.close()
-            await self._process.wait()
+        if self._process:
+            self._process.stop()
+            await asyncio.wait([self._death])
             await self._client.close()
 
     async def _until_healthy(self) -> None:
@@ -145,16 +132,20 @@ class VllmEngine:
             await asyncio.wait([self._death], timeout=0.5)
         raise self._failure(f"ended with status {self._death.result()} before it was ready")
 
-    async def _watch(self, process: asyncio.subprocess.Process) -> int:
-        """Keeps the end of the log, and the pipe from filling."""
-        assert process.stdout
-        unfinished = b""
-        while chunk := await process.stdout.read(2**16):
-            *lines, unfinished = (unfinished[-2000:] + chunk).split(b"\n")
-            self._log.extend(line.decode(errors="replace")[-500:] for line in lines)
-        self._log.append(unfinished.decode(errors="replace"))
-        return await process.wait()
+    async def _watch(self, process: Guarded) -> int | None:
+        def keep_end_of_log() -> None:
+            del process.stdout[:-_LOG_BYTES]
+
+        try:
+            await supervise_in_thread(process, keep_end_of_log)
+        except OSError as error:
+            raise InputError(
+                f"models.{self._name}: the `vllm` command cannot start ({error.strerror})."
+            ) from None
+        return process.status
 
     def _failure(self, what: str) -> MisstepError:
-        log = Scrubber([self._key, *known_secrets()])("\n".join(self._log).strip())
-        return MisstepError(f"models.{self._name}: vLLM {what}. Its log ends:\n{log}")
+        assert self._process
+        log = Scrubber([self._key, *known_secrets()])(self._process.stdout.decode(errors="replace"))
+        end = "\n".join(line[-500:] for line in log.strip().split("\n")[-_LOG_LINES:])
+        return MisstepError(f"models.{self._name}: vLLM {what}. Its log ends:\n{end}")

@@ -2,6 +2,6 @@
 
 from misstep.sandbox.jobs import Verdict, check_sandbox, run_examples, run_python, run_tests
 from misstep.sandbox.limits import Limits
-from misstep.sandbox.supervisor import Result
+from misstep.sandbox.running import Result
 
 __all__ = ["Limits", "Result", "Verdict", "check_sandbox", "run_examples", "run_python", "run_tests"]

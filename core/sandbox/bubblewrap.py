@@ -13,6 +13,7 @@ from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
+from misstep.processes.supervisor import Child
 from misstep.records.errors import RunError
 from misstep.sandbox.limits import Limits
 from misstep.sandbox.syscalls import compiled_filter
@@ -30,25 +31,26 @@ _ENVIRONMENT = {
 _ADDR_NO_RANDOMIZE = 0x0040000
 
 
-def start(job: dict[str, Any], limits: Limits, pipes: Sequence[int] = ()) -> subprocess.Popen[bytes]:
+def program() -> str | None:
+    return shutil.which("bwrap") if sys.platform == "linux" else None
+
+
+def start(job: dict[str, Any], limits: Limits, pipes: Sequence[int] = ()) -> Child:
     """The sandbox dies with the calling thread, so call this from one that outlives it."""
-    program = shutil.which("bwrap") if sys.platform == "linux" else None
-    if program is None:
+    bwrap = program()
+    if bwrap is None:
         raise RunError("sandbox", "bubblewrap is not installed")
     caps = {"CPU": max(1, math.ceil(limits.seconds)), "AS": limits.memory, "FSIZE": limits.disk}
     order = json.dumps({**job, "pipes": pipes, "caps": caps}).encode()
     try:
         with _in_memory(order) as stdin, _in_memory(compiled_filter()) as seccomp:
-            return subprocess.Popen(
-                [program, "--seccomp", str(seccomp.fileno()), *_arguments(limits.disk)],
+            return Child(
+                [bwrap, "--seccomp", str(seccomp.fileno()), *_arguments(limits.disk)],
+                _ENVIRONMENT,
+                folder=Path("/"),
                 stdin=stdin,
-                stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                pass_fds=[seccomp.fileno(), *pipes],
-                env=_ENVIRONMENT,
-                cwd="/",
-                bufsize=0,
-                start_new_session=True,
+                fds=[seccomp.fileno(), *pipes],
             )
     except OSError as error:
         raise RunError("sandbox", f"bubblewrap did not start: {error.strerror}") from error

@@ -10,8 +10,8 @@ from typing import Any
 from misstep.records.errors import InputError, RunError
 from misstep.sandbox.bubblewrap import fix_addresses
 from misstep.sandbox.limits import Limits
+from misstep.sandbox.running import Result, run_jobs
 from misstep.sandbox.slots import in_slot
-from misstep.sandbox.supervisor import Result, supervise
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +34,7 @@ def check_sandbox() -> None:
 
 @cache
 def _probe() -> None:
-    [result] = supervise([{"role": "script", "code": "6 * 7"}], Limits(), threading.Event())
+    [result] = run_jobs([{"role": "script", "code": "6 * 7"}], Limits(), threading.Event())
     if result.output != "42\n":
         raise RunError("sandbox", f"Python does not work in it: {result.output.strip()[-300:]}")
 
@@ -85,6 +85,6 @@ def overrun_text(overran: str, limits: Limits) -> str:
 async def _run(jobs: list[dict[str, Any]], limits: Limits) -> list[Result]:
     def work(cancelled: threading.Event) -> list[Result]:
         fix_addresses()
-        return supervise(jobs, limits, cancelled)
+        return run_jobs(jobs, limits, cancelled)
 
     return await in_slot(work)

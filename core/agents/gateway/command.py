@@ -100,9 +100,7 @@ class CommandSystem:
         # An interpreter finds its virtual environment by the path that it was started with.
         arguments = [self._program, *filled_in(self._command[1:], task.question, url)]
         try:
-            return await run_process(
-                self._program, arguments, self._folder, variables, task.question.encode()
-            )
+            return await run_process(arguments, self._folder, variables, task.question.encode())
         except OSError as error:
             if error.errno not in _NOT_RUNNABLE:
                 raise RunError("system", f"{self._name} could not be started: {error.strerror}") from None

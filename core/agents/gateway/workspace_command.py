@@ -12,11 +12,11 @@ from functools import partial
 
 from aiohttp.web import SockSite
 
-from misstep.agents.gateway.process import KEPT_STDERR_BYTES, MAX_STDOUT_BYTES, Exit
+from misstep.agents.gateway.process import Exit
 from misstep.agents.gateway.server import Gateway
 from misstep.agents.gateway.variables import filled_in, gateway_variables, workspace_variables
 from misstep.environments.workspace.bubblewrap import GATEWAY_PORT, PRIVATE
-from misstep.environments.workspace.process import MAX_OUTPUT_BYTES
+from misstep.environments.workspace.process import MAX_OUTPUT_BYTES, Ended
 from misstep.environments.workspace.programs import program_folders
 from misstep.environments.workspace.shell import ShellState
 from misstep.environments.workspace.workspace import Workspace
@@ -67,12 +67,20 @@ async def run_in_workspace(
         await asyncio.wait([running])
         for site in sites:
             await (await asyncio.wrap_future(site)).stop()
+    return _exit_of(ended)
+
+
+def _exit_of(ended: Ended | Raised) -> Exit:
     if isinstance(ended, Raised):
-        raise ended.error if isinstance(ended.error, RunError) else RunError("sandbox", str(ended))
-    if len(ended.stdout) <= MAX_STDOUT_BYTES and len(ended.stdout + ended.stderr) > MAX_OUTPUT_BYTES - 2**10:
+        if isinstance(ended.error, RunError):
+            raise ended.error
+        raise RunError("sandbox", str(ended))
+    result = Exit.of(ended.status, ended.stdout, ended.stderr)
+    if result.stdout is None:
+        return result
+    if len(ended.stdout) + len(ended.stderr) > MAX_OUTPUT_BYTES - 2**10:
         # The program decides how much it logs, and not the model.
         raise RunError("system", f"the command wrote over {MAX_OUTPUT_BYTES // 2**20} MiB. Have it log less")
-    if ended.exceeded and len(ended.stdout) <= MAX_STDOUT_BYTES:
+    if ended.exceeded:
         raise LimitReached(f"The agent was stopped: it {ended.exceeded}.")
-    stdout = None if len(ended.stdout) > MAX_STDOUT_BYTES else ended.stdout.decode("utf-8-sig", "replace")
-    return Exit(ended.status, stdout, ended.stderr[-KEPT_STDERR_BYTES:].decode(errors="replace"))
+    return result

@@ -17,10 +17,11 @@ from typing import BinaryIO
 
 from misstep.environments.workspace.disk import usage_so_far
 from misstep.environments.workspace.files import walk
-from misstep.environments.workspace.process import Ended, Order, supervise
+from misstep.environments.workspace.process import Ended, Order, run_shell
 from misstep.environments.workspace.runtime import MAX_FILES, Limits
 from misstep.environments.workspace.shell import SHELL
 from misstep.records.errors import RunError
+from misstep.sandbox.bubblewrap import program
 from misstep.sandbox.machine import Refusals
 from misstep.sandbox.room import Disk
 
@@ -51,10 +52,6 @@ class Access:
 
     def inside(self, mount: Path) -> str:
         return f"{HOST}/mounts/{self.mounts.index(mount)}/{mount.name}"
-
-
-def program() -> str | None:
-    return shutil.which("bwrap") if sys.platform == "linux" else None
 
 
 def usage(folder: Path) -> tuple[int, int]:
@@ -121,15 +118,15 @@ class Launch:
             capped = replace(order, stdin=self._caps().encode() + order.stdin)
             refusals = Refusals.so_far()
             try:
-                ended = supervise(
+                ended = run_shell(
+                    "bwrap",
                     arguments,
                     capped,
-                    self._stop,
                     self._watch,
-                    launched,
-                    [theirs.fileno(), waiting.fileno()],
-                    {"PATH": PATH},
-                    "bwrap",
+                    stop=self._stop,
+                    launched=launched,
+                    fds=[theirs.fileno(), waiting.fileno()],
+                    variables={"PATH": PATH},
                 )
             finally:
                 self._stop()

@@ -4,7 +4,6 @@ import math
 import os
 import re
 import shutil
-import signal
 import sys
 import tempfile
 import threading
@@ -13,11 +12,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import IO
 
-import psutil
-
 from misstep.environments.workspace.bubblewrap import PATH
-from misstep.environments.workspace.container_engine import Engine, last_words, machine_label, new_name
-from misstep.environments.workspace.process import STARTED, Ended, Order, supervise
+from misstep.environments.workspace.container_engine import Engine, machine_label, new_name
+from misstep.environments.workspace.process import STARTED, Ended, Order, last_words, run_shell
 from misstep.environments.workspace.runtime import Limits
 from misstep.environments.workspace.shell import SHELL
 from misstep.records.errors import RunError
@@ -107,13 +104,9 @@ class Container:
         stdin = f"{math.ceil(order.seconds) + GRACE_SECONDS}\n{caps}".encode() + order.stdin
         full = f"filled the workspace's {self._limits.disk_mb} MiB of disk"
         try:
-            with self._watching(room) as is_full:
-                ended = supervise(
-                    [self._engine.program, *self._start],
-                    replace(order, stdin=stdin),
-                    self._end_client,
-                    lambda: full if is_full() else None,
-                )
+            with self._watching(room, full) as watch:
+                program = self._engine.program
+                ended = run_shell(program, [program, *self._start], replace(order, stdin=stdin), watch)
         except BaseException:
             with suppress(RunError):
                 self._stop()
@@ -167,7 +160,7 @@ class Container:
         return Ended(ended.stdout, stderr, report["status"], exceeded)
 
     @contextmanager
-    def _watching(self, room: int) -> Iterator[Callable[[], bool]]:
+    def _watching(self, room: int, problem: str) -> Iterator[Callable[[], str | None]]:
         """In a thread, so that a slow answer from the engine is not counted as the command's time."""
         done, full = threading.Event(), threading.Event()
 
@@ -179,19 +172,12 @@ class Container:
 
         threading.Thread(target=watch, daemon=True).start()
         try:
-            yield full.is_set
+            yield lambda: problem if full.is_set() else None
         finally:
             done.set()
 
     def _stop(self) -> None:
         self._engine.call("stop", "-t", "0", self._name)
-
-    def _end_client(self) -> None:
-        """Stopping the container would not end a client that waits to write output which nobody reads."""
-        for child in psutil.Process().children():
-            with suppress(psutil.Error, ProcessLookupError):
-                if tuple(child.cmdline()[-len(self._start) :]) == self._start:
-                    os.killpg(child.pid, signal.SIGKILL)
 
 
 def _split(stderr: bytes) -> tuple[bytes, dict[str, int]]:

@@ -12,6 +12,7 @@ from typing import IO, Any
 from uuid import uuid4
 
 from misstep.environments.workspace.files import block_name
+from misstep.environments.workspace.process import last_words
 from misstep.records.errors import RunError
 from misstep.sandbox.scratch import is_alive
 
@@ -98,7 +99,3 @@ def machine_label() -> str:
     with suppress(OSError):
         facts.append(Path("/etc/machine-id").read_text())
     return f"misstep.machine={block_name(json.dumps(facts).encode())}"
-
-
-def last_words(output: bytes) -> str:
-    return " ".join(output.decode(errors="replace").replace("\0", " ").split())[-400:]

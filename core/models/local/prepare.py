@@ -11,6 +11,7 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_cache_path
 
+from misstep.processes.supervisor import Guarded, supervise
 from misstep.records.errors import InputError, MisstepError
 from misstep.records.ids import digest
 
@@ -83,17 +84,19 @@ def _convert(model: str, source: Path, target: Path, say: Callable[[str], None])
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir()
     command = [sys.executable, "-m", "misstep.models.local.convert", str(source), str(draft)]
-    last = ""
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as child:
-        try:
-            for line in child.stdout or ():
-                last = line.strip() or last
-                if line.startswith("> "):
-                    say(f"Preparing {model} (first use only): {last[2:]}")
-            child.wait()
-        finally:
-            child.kill()
-    if child.returncode:
+    lines = [""]
+
+    def tell_progress() -> None:
+        whole, _, child.stdout[:] = child.stdout.rpartition(b"\n")
+        for line in whole.decode(errors="replace").splitlines():
+            if line.strip():
+                lines.append(line.strip())
+            if line.startswith("> "):
+                say(f"Preparing {model} (first use only): {lines[-1][2:]}")
+
+    with Guarded(command, os.environ, stderr=subprocess.STDOUT) as child:
+        supervise([child], tell_progress, every=1)
+    if child.status != 0:
         shutil.rmtree(draft, ignore_errors=True)
-        raise MisstepError(f"Converting {model} failed: {last}")
+        raise MisstepError(f"Converting {model} failed: {lines[-1]}")
     draft.rename(target)

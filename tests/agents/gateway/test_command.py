@@ -190,7 +190,7 @@ def test_killing_the_worker_kills_the_tree(left, tmp_path, with_children):
     code = """
 import asyncio, os, sys
 from misstep.agents.gateway.process import run_process
-asyncio.run(run_process(sys.executable, [sys.executable, "agent.py"], ".", dict(os.environ), b""))
+asyncio.run(run_process([sys.executable, "agent.py"], ".", dict(os.environ), b""))
 """
     with subprocess.Popen([sys.executable, "-c", code], cwd=tmp_path) as worker:
         wait_for((tmp_path / "started").exists)

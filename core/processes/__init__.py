@@ -1,0 +1,1 @@
+"""Starts programs, watches them, and leaves none running."""
