@@ -24,7 +24,8 @@ from misstep.analysis.retest.prepare import prepare
 from misstep.analysis.retest.running import NEW, OLD
 from misstep.analysis.retest.schedule import BETTER, ROUND, WORSE, Result
 from misstep.analysis.retest.situations import Order, restart
-from misstep.execution.worker import Job
+from misstep.execution.executor import Job
+from misstep.execution.pool import Pool
 from misstep.models.journalling import Scope
 from misstep.pipelines.projects import load_agents
 from misstep.release.release import Release
@@ -43,18 +44,24 @@ def overlap(release: Release) -> str:
     return f"{len(both)} of {len(either)} ({first.name})"
 
 
-async def full_rerun(release: Release, recipe: Path, seed: int) -> tuple[str, int]:
-    ready, tasks = prepare(release, load_agents, recipe), cycle(load_agents(recipe).tasks["sums"].tasks)
-    run, pairs, verdict = weaknesses.job_runner(ready, weaknesses.script), list[Pair](), "unclear"
+def full_rerun(release: Release, recipe: Path, seed: int) -> tuple[str, int]:
+    ready = prepare(release, load_agents, recipe)
+    with weaknesses.pool_for(ready, weaknesses.script) as pool:
+        return pool.wait(pool.spawn(rerun_on(pool, recipe, seed, ready.new.recipe.replay.alpha)))
+
+
+async def rerun_on(pool: Pool, recipe: Path, seed: int, alpha: float) -> tuple[str, int]:
+    tasks = cycle(load_agents(recipe).tasks["sums"].tasks)
+    pairs, verdict = list[Pair](), "unclear"
     while verdict == "unclear" and len(pairs) < 1000:
         for task in islice(tasks, max(ROUND, len(pairs) // 4)):
             orders = {arm: Order(None, [f"{seed}/{arm}/{len(pairs)}"]) for arm in (OLD, NEW)}
             jobs = [
                 Job(restart, "rerun", "sums", task, o, Scope(task.id), 0, arm) for arm, o in orders.items()
             ]
-            (old,), (new,) = await asyncio.gather(*map(run, jobs))
+            (old,), (new,) = await asyncio.gather(*map(pool.run, jobs))
             pairs.append(Pair(task.id, old.outcome, new.outcome, old.calls + new.calls))
-        verdict, _ = verdict_of(*Counts.of(pairs).p_values(BETTER, WORSE), ready.new.recipe.replay.alpha)
+        verdict, _ = verdict_of(*Counts.of(pairs).p_values(BETTER, WORSE), alpha)
     return verdict, sum(pair.calls for pair in pairs)
 
 
@@ -96,7 +103,7 @@ def main() -> None:
             checking = statistics.fmean(on_successes(release, each) for each in results)
             print(f"  of which on restarted successes: {checking:,.0f}")
             print(f"  with the patterns followed: {summary([(r.verdict, r.calls) for r in results])}")
-            print(f"  rerun in full: {summary([asyncio.run(full_rerun(release, recipe, s)) for s in seeds])}")
+            print(f"  rerun in full: {summary([full_rerun(release, recipe, s) for s in seeds])}")
         notes = (f"This is note {number}." for number in range(given.placebos))
         results = [weaknesses.retest(release, changed(planner=note)) for note in notes]
         print(f"Placebos: {summary([(each.verdict, each.calls) for each in results])}")

@@ -4,7 +4,7 @@ from contextlib import closing
 from typing import Any
 
 from misstep.execution.build import Build
-from misstep.execution.pool import remaining_budget
+from misstep.execution.executor import remaining_budget
 from misstep.labelling.project import Partition
 from misstep.pipelines import partition_selection
 from misstep.release.assemble import latest

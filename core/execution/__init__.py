@@ -1,1 +1,1 @@
-"""Runs the stages on Ray: workers, engine placement and progress."""
+"""Runs jobs, in this process or on Ray."""

@@ -10,7 +10,7 @@ from typing import Self
 
 import orjson
 
-from misstep.execution.pool import remaining_budget
+from misstep.execution.executor import remaining_budget
 from misstep.execution.progress import Progress
 from misstep.execution.scheduler import Scheduler
 from misstep.labelling.project import Partition, Project

@@ -36,10 +36,10 @@ class Engines:
         folder: Path,
         say: Say,
         record: Record = lambda notes: None,
-        beside: "Engines | None" = None,
+        started: Started | None = None,
     ) -> None:
-        """`record` is told how each model's requests are adapted. Engines that `beside` starts are shared."""
-        self._started: Started = beside._started if beside else {}
+        """`record` is told how each model's requests are adapted. `started` is shared between recipes."""
+        self._started = {} if started is None else started
         self._recipe, self._folder, self._say, self._record = recipe, folder, say, record
         self._specs = {name: recipe.models[name] for name in recipe.used_models}
         self._paths: dict[str, Path] = {}

@@ -8,10 +8,10 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from misstep.execution.executor import Job
 from misstep.execution.pool import Pool
 from misstep.execution.progress import Progress
 from misstep.execution.waves import Waves
-from misstep.execution.worker import Job
 from misstep.labelling.project import Partition, Project
 from misstep.labelling.stages import STAGES
 from misstep.labelling.stages.base import Inputs, Stage, StageOutput

@@ -2,7 +2,9 @@
 
 from collections.abc import Collection, Iterable, Iterator
 
+from misstep.execution.executor import Variant
 from misstep.execution.flow import Flow
+from misstep.execution.on_ray import OnRay
 from misstep.execution.pool import Pool
 from misstep.execution.progress import Progress
 from misstep.execution.waves import Waves
@@ -70,7 +72,8 @@ class Scheduler:
         """Checks the models, once. Ray and the engines come up with the first job."""
         if self._pool is None:
             recipe, folder = self._project.recipe.with_marks(self._secrets.marks), self._project.folder
-            self._pool = Pool(recipe, folder, self._store.journal, self._progress, watch=self._secrets.watch)
+            executor = OnRay([Variant(recipe, folder)], self._progress)
+            self._pool = Pool(executor, self._store.journal, self._secrets.watch)
             self._pool.start()
         return self._pool
 

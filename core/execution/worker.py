@@ -3,61 +3,39 @@
 import asyncio
 import os
 import traceback
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
+from misstep.execution.executor import Job, Variant
 from misstep.execution.gc_settings import collect_less_often
+from misstep.execution.player import REPORT_EVERY, Player
 from misstep.execution.sharing import Allowance, Load
-from misstep.labelling.inject.fault import load_fault
-from misstep.labelling.job import RecipeDomain, RecipeRunner
-from misstep.models.caller import Budget, Caller, Models
-from misstep.models.journalling import JournalBatch, Outbox, Scope
-from misstep.models.opening import Access, connect
-from misstep.recipe.recipe import Recipe
-from misstep.recipe.user_code import search_in, work_in
-from misstep.records import Task
+from misstep.models.caller import Budget
+from misstep.models.journalling import JournalBatch, Outbox
+from misstep.models.opening import Access
+from misstep.recipe.user_code import search_in
 from misstep.records.errors import MisstepError
 from misstep.user_code.stopping import any_stuck
 
-# A report waits this long for a result, and then this long for more. Finished calls travel with it.
-REPORT_EVERY = 0.25
+# After a result, a report waits this long for more. Finished calls travel with it.
 GATHER_FOR = 0.01
 # A message through Ray costs as much CPU as several model calls, and a full server loses nothing by a wait.
 GATHER_WITH_BACKLOG = 0.15
-CLOSE_WITHIN = 10.0
 # Ray keeps a record of each item of a stream until the stream ends.
 REPORTS_PER_STREAM = 1000
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
-    work: Callable[[RecipeRunner, Any], Awaitable[Any]]
-    stage: str
-    domain: str
-    task: Task
-    inputs: Any
-    scope: Scope
-    priority: int
-    variant: int = 0
-    """Which of the pool's recipes it runs under."""
-
-
-@dataclass(frozen=True, slots=True)
 class Setup:
-    recipe: Recipe
-    folder: Path
-    """The recipe's."""
+    variant: Variant
     access: dict[str, Access]
     allowance: Allowance
     budget: Budget
     """All that is left of it."""
     trusted: bool
     """Whether the snapshots that it is sent are from the user's own builds."""
-    keep_to_folder: bool = False
-    """Whether another recipe of the pool lies elsewhere, and may have modules and files of the same names."""
 
 
 @dataclass(slots=True)
@@ -74,7 +52,6 @@ class Report:
 class Worker:
     def __init__(self) -> None:
         collect_less_often()
-        self._running: set[asyncio.Task[Any]] = set()
         self._outbox = Outbox()
         self._outbox.connected = True
         self._news, self._is_set_up = self._outbox.news, asyncio.Event()
@@ -84,20 +61,14 @@ class Worker:
         """A second call means that the driver has given this process up. Ray repeats it on a new one."""
         if self._is_set_up.is_set():
             os._exit(0)
-        recipe = setup.recipe
-        if setup.keep_to_folder:
-            work_in(setup.folder)
-        elif not recipe.ray.address:
-            search_in(setup.folder)
+        if not setup.variant.recipe.ray.address:
+            search_in(setup.variant.folder)
+        self._outbox.trusted = setup.trusted
         try:
-            for reference in (each for domain in recipe.domains for each in recipe.faults_of(domain)):
-                load_fault(reference)
-            self._domains = {name: RecipeDomain(name, recipe, setup.folder) for name in recipe.domains}
+            self._player = Player(setup.variant, setup.access, setup.budget, self._outbox)
         except MisstepError as error:
             return error
-        self._outbox.trusted = setup.trusted
-        models = {name: connect(name, recipe.models[name], each) for name, each in setup.access.items()}
-        self._models = Models(models, setup.budget, self._outbox)
+        self._models, self._domains = self._player.models, self._player.domains
         self._take_up(setup.allowance)
         self._is_set_up.set()
         return None
@@ -105,16 +76,12 @@ class Worker:
     async def run(self, job: Job, journalled: dict[str, bytes]) -> tuple[Any, int]:
         """What the work returned or raised, and the number of the report that has its last entries."""
         await self._is_set_up.wait()
-        caller = Caller(self._models, job.stage, job.scope, journalled, job.priority)
-        self._running.add(running := asyncio.current_task())  # type: ignore[arg-type]
         try:
-            result = await job.work(RecipeRunner(self._domains[job.domain], job.task, caller), job.inputs)
+            result = await self._player.run(job, journalled)
         except MisstepError as error:
             result = error
         except Exception:
             result = RuntimeError(f"{job.stage} failed on task {job.task.id}:\n{traceback.format_exc()}")
-        finally:
-            self._running.discard(running)
         self._news.set()
         return result, self._reports + 1
 
@@ -124,10 +91,11 @@ class Worker:
         for _ in range(REPORTS_PER_STREAM):
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._news.wait(), REPORT_EVERY)
-                backlog = not self._outbox.waiting and all(
-                    model.slots.backlog for model in self._models.by_name.values()
-                )
-                await asyncio.sleep(GATHER_WITH_BACKLOG if backlog else GATHER_FOR)
+                full = all(model.slots.backlog for model in self._models.by_name.values())
+                if full and not self._outbox.waiting:
+                    await asyncio.sleep(GATHER_WITH_BACKLOG)
+                else:
+                    await asyncio.sleep(GATHER_FOR)
             self._news.clear()
             self._reports += 1
             yield Report(*self._outbox.flush(), self._load(), any_stuck(), self._stopped)
@@ -142,10 +110,7 @@ class Worker:
 
     async def stop(self) -> None:
         """Ends the episodes, which closes their environments. The next report is the last."""
-        for running in self._running:
-            running.cancel()
-        if self._running and any(domain.environment for domain in self._domains.values()):
-            await asyncio.wait(self._running, timeout=CLOSE_WITHIN)
+        await self._player.stop()
         self._stopped = True
         self._news.set()
 
@@ -154,7 +119,8 @@ class Worker:
         self._models.budget.tokens -= allowance.spent_elsewhere[0]
         self._models.budget.money -= allowance.spent_elsewhere[1]
         for name, model in self._models.by_name.items():
-            model.slots.resize(slots := allowance.slots[name])
+            slots = allowance.slots[name]
+            model.slots.resize(slots)
             if model.endpoint:
                 model.endpoint.client.throttle.share = max(slots, 1) / model.spec.concurrency
         for domain in self._domains.values():

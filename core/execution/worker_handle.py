@@ -10,9 +10,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from misstep.execution.executor import Job, JobKilled, ReadBlobs
 from misstep.execution.isolation import Group, Turns
+from misstep.execution.player import CLOSE_WITHIN
 from misstep.execution.sharing import Allowance, Share
-from misstep.execution.worker import CLOSE_WITHIN, Job, Report, Setup, Worker
+from misstep.execution.worker import Report, Setup, Worker
 from misstep.records.errors import MisstepError
 from misstep.storage.journal import Journal
 
@@ -23,12 +25,6 @@ SUSPECT, GUILTY = 2, 3
 LEAST_SILENCE = 60.0
 # Ray waits twice as long before each, from 0.1 s, and may take half a minute to see that a node is gone.
 SET_UP_RETRIES = 10
-
-ReadBlobs = Callable[[list[str]], dict[str, bytes | None]]
-
-
-class JobKilled(MisstepError):
-    """One job, run by itself, ended its worker or blocked it."""
 
 
 @dataclass
@@ -89,7 +85,8 @@ class WorkerHandle:
                     raise JobKilled(
                         f"its worker {death}, also when it ran the {job.stage} of task {job.task.id} alone"
                     )
-                group = self._turns.halved(group) if deaths >= SUSPECT else group
+                if deaths >= SUSPECT:
+                    group = self._turns.halved(group)
         finally:
             self.jobs -= 1
 
@@ -103,13 +100,17 @@ class WorkerHandle:
     async def serve(self, setup: Callable[[], Setup]) -> None:
         """Runs until closed or cancelled, or until something happens that must stop the build."""
         while not self._closed:
-            self._process, given = (process := _Process()), setup()
-            silence = max(LEAST_SILENCE, *(domain.timeout for domain in given.recipe.domains.values()))
+            self._process = process = _Process()
+            given = setup()
+            silence = max(
+                LEAST_SILENCE, *(domain.timeout for domain in given.variant.recipe.domains.values())
+            )
             try:
-                if error := await self._actor.set_up.options(max_task_retries=SET_UP_RETRIES).remote(given):
-                    raise error
+                problem = await self._actor.set_up.options(max_task_retries=SET_UP_RETRIES).remote(given)
             except self._ray.exceptions.RayError as error:
                 raise _keeps_dying(" ".join(str(error).split())[-400:]) from error
+            if problem:
+                raise problem
             self._ready.set()
             death = await self._listen(process, silence)
             self._ready.clear()

@@ -1,6 +1,7 @@
 """Makes models ready for calls: checks each server, and starts each engine."""
 
-from collections.abc import AsyncIterator, Callable, Mapping
+import math
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -46,20 +47,52 @@ async def open_models(
     async with AsyncExitStack() as stack:
         access = await check_servers(specs, say, wants_tools)
         paths = prepare_engines(specs, folder, say)
-        for names in sharing_an_engine(specs):
-            spec = specs[names[0]]
-            engine = new_engine(names[0], spec, paths.get(names[0]))
-            say(f"Starting {spec.model} ({spec.engine})")
-            abilities = await engine.start(any(map(wants_tools, names)))
-            stack.push_async_callback(engine.stop)
-            for name in names:
-                access[name] = Access(abilities, engine=engine)
-                say_adaptations(name, specs[name], abilities, say)
+        access |= await OwnEngines(stack, say).start(specs, paths, wants_tools)
         models = {name: connect(name, spec, access[name]) for name, spec in specs.items()}
         for model in models.values():
             if model.endpoint:
                 stack.push_async_callback(model.endpoint.client.close)
         yield models
+
+
+class OwnEngines:
+    """The engines of this process, one replica of each. They stop when `stack` is closed."""
+
+    def __init__(self, stack: AsyncExitStack, say: Say) -> None:
+        self._stack, self._say = stack, say
+        self._started: dict[tuple[object, ...], Access] = {}
+        self._gpus_taken = 0.0
+
+    async def start(
+        self, specs: Mapping[str, ModelSpec], paths: Mapping[str, Path], wants_tools: WantsTools
+    ) -> dict[str, Access]:
+        """Starts the engines that these models need, unless they are running already."""
+        access = {}
+        for names in sharing_an_engine(specs):
+            spec = specs[names[0]]
+            key = engine_key(spec)
+            if key not in self._started:
+                engine = new_engine(names[0], spec, paths.get(names[0]), self._take_gpus(spec))
+                self._say(f"Starting {spec.model} ({spec.engine})")
+                abilities = await engine.start(any(map(wants_tools, names)))
+                self._stack.push_async_callback(engine.stop)
+                self._started[key] = Access(abilities, engine=engine)
+            for name in names:
+                access[name] = self._started[key]
+                say_adaptations(name, specs[name], access[name].abilities, self._say)
+        return access
+
+    def _take_gpus(self, spec: ModelSpec) -> Sequence[int]:
+        """The next free GPUs. Engines that each need a part of one share it while they fit."""
+        if spec.engine != "vllm":
+            return ()
+        from misstep.models.vllm import gpus_needed
+
+        needed, first = gpus_needed(spec), self._gpus_taken
+        if first % 1 + needed > 1:
+            first = math.ceil(first)
+        self._gpus_taken = first + needed
+        return range(int(first), int(first) + math.ceil(needed))
 
 
 async def check_servers(
@@ -113,7 +146,7 @@ def engine_key(spec: ModelSpec) -> tuple[object, ...]:
     return spec.engine, spec.model, spec.args
 
 
-def new_engine(name: str, spec: ModelSpec, path: Path | None) -> OwnEngine:
+def new_engine(name: str, spec: ModelSpec, path: Path | None, gpus: Sequence[int] = ()) -> OwnEngine:
     """`path` holds the files of a `local` model."""
     if path is not None:
         from misstep.models.local.engine import LocalEngine
@@ -121,7 +154,7 @@ def new_engine(name: str, spec: ModelSpec, path: Path | None) -> OwnEngine:
         return LocalEngine(name, spec, path)
     from misstep.models.vllm import VllmEngine
 
-    return VllmEngine(name, spec)
+    return VllmEngine(name, spec, gpus)
 
 
 def say_adaptations(name: str, spec: ModelSpec, abilities: Abilities, say: Say) -> None:

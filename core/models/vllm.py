@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
@@ -74,9 +75,24 @@ def vllm_program(name: str) -> str:
     return program
 
 
+def _visible_devices(name: str, gpus: Sequence[int]) -> dict[str, str]:
+    if not gpus:
+        return {}
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpus[-1] + 1))))
+    devices = [device for device in visible.split(",") if device]
+    if gpus[-1] >= len(devices):
+        raise InputError(
+            f"models.{name}: the vllm models need {gpus[-1] + 1} GPUs, and CUDA_VISIBLE_DEVICES names "
+            f"{len(devices)}. Set `gpus` (0 for a CPU build of vLLM)."
+        )
+    return {"CUDA_VISIBLE_DEVICES": ",".join(devices[place] for place in gpus)}
+
+
 class VllmEngine:
-    def __init__(self, name: str, spec: ModelSpec) -> None:
+    def __init__(self, name: str, spec: ModelSpec, gpus: Sequence[int] = ()) -> None:
+        """`gpus` are places among the GPUs that this process sees. By default vLLM sees them all."""
         self._name, self._spec = name, spec
+        self._devices = _visible_devices(name, gpus)
         self._process: Guarded | None = None
         # Other users of the machine can reach loopback too.
         self._key = secrets.token_hex(16)
@@ -87,7 +103,7 @@ class VllmEngine:
             port = spare.getsockname()[1]
         command = [vllm_program(self._name), "serve", self._spec.model, *arguments_of(self._spec)]
         command += ["--host", "127.0.0.1", "--port", str(port)]
-        variables = {"VLLM_HOST_IP": "127.0.0.1"} | os.environ | {"VLLM_API_KEY": self._key}
+        variables = {"VLLM_HOST_IP": "127.0.0.1"} | os.environ | self._devices | {"VLLM_API_KEY": self._key}
         self._process = Guarded(command, variables, stderr=subprocess.STDOUT, grace=_SECONDS_TO_END)
         self._process.send(b"", last=True)
         self._death = asyncio.create_task(self._watch(self._process))

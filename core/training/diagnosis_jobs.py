@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from misstep.execution.adhoc_jobs import idle_domain
-from misstep.execution.worker import Job
+from misstep.execution.executor import Job
 from misstep.labelling.job import RecipeRunner
 from misstep.labelling.judges.panel import consensus, opinion_of, panel_votes
 from misstep.models.journalling import Scope

@@ -76,7 +76,7 @@ def retest(
                 display.say(
                     "These failures are injected: each restart keeps its fault, and tests the recovery."
                 )
-            result = ready.on_ray(out, display.progress)
+            result = ready.run(out, display.progress)
     except KeyboardInterrupt:
         print("Stopped. Finished restarts are kept; the same command carries on.", file=sys.stderr)
         raise

@@ -38,3 +38,14 @@ def test_models_share_an_engine_which_stops_on_exit(tmp_path, monkeypatch):
     (started,) = fake_vllm.starts(tmp_path)
     with pytest.raises(ProcessLookupError):
         os.kill(started["pid"], 0)
+
+
+def test_each_engine_gets_its_own_gpus(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", fake_vllm.install(tmp_path)["PATH"])
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6")
+    specs = {
+        name: ModelSpec(engine="vllm", model=MODEL, gpus=gpus, args=(name,))
+        for name, gpus in {"a": 0.5, "b": 0.5, "c": 2}.items()
+    }
+    greet(specs, tmp_path)
+    assert sorted(each["gpus"] for each in fake_vllm.starts(tmp_path)) == ["4", "4", "5,6"]

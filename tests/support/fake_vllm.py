@@ -31,6 +31,7 @@ def main():
     with ScriptedServer(sums.script, key=os.environ["VLLM_API_KEY"], port=int(arguments[-1])) as server:
         while True:
             facts = {"pid": os.getpid(), "arguments": arguments, "requests": len(server.requests)}
+            facts["gpus"] = os.environ.get("CUDA_VISIBLE_DEVICES")
             record.with_suffix(".tmp").write_text(
                 json.dumps(facts | {"stats": os.environ["VLLM_NO_USAGE_STATS"]})
             )

@@ -1,20 +1,39 @@
 """A real `Build`, with its flow, journal and partitions, whose jobs run in this process and not on Ray."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
 from misstep.execution.build import Build
-from misstep.execution.pool import Pool
-from misstep.labelling.job import RecipeDomain, RecipeRunner
+from misstep.execution.in_process import InProcess
 from misstep.labelling.project import Partition
 from misstep.labelling.stages import STAGES
-from misstep.models.caller import Caller, Model, Models
-from misstep.models.slots import Slots
+from misstep.models.abilities import Abilities
+from misstep.models.opening import Access
 from misstep.pipelines.projects import load_project
 from misstep.release.assemble import content_of
 from misstep.storage.partitions import NEEDS
 from misstep.storage.tables import read_rows
+
+
+class OnEngine(InProcess):
+    """The in-process executor, with one engine that answers for every model."""
+
+    def __init__(self, *arguments, engine, native=False):
+        super().__init__(*arguments)
+        self._engine, self._native = engine, native
+
+    def check(self):
+        pass
+
+    async def _open(self, index):
+        return {
+            name: Access(
+                Abilities(native_tools=self._native or spec.tool_calls == "native"), engine=self._engine
+            )
+            for name, spec in self._variants[index].specs.items()
+        }
 
 
 @dataclass
@@ -29,35 +48,12 @@ class Built:
 def build_here(recipe: Path, out: Path, engine) -> Built:
     """`engine` answers for every model."""
     project = load_project(recipe)
-    domains = {name: RecipeDomain(name, project.recipe, project.folder) for name in project.recipe.domains}
-    by_name = {
-        name: Model(spec, engine, Slots(64), spec.tool_calls == "native")
-        for name, spec in project.recipe.models.items()
-    }
-    models = Models(by_name)
-
-    class Here(Pool):
-        def start(self):
-            self._thread.start()
-
-        async def _serve(self):
-            # As in the real pool, the journal is open before the build goes on.
-            assert self.journal
-            self._connected.set()
-
-        async def run(self, job, if_killed=None):
-            caller = Caller(models, job.stage, job.scope, self.journal.entries(job.scope))
-            output = await job.work(RecipeRunner(domains[job.domain], job.task, caller), job.inputs)
-            self.journal.write(models.outbox.flush()[0])
-            return output
-
     ran, tables = set(), {}
-    with (
-        mock.patch("misstep.execution.scheduler.Pool", Here),
-        mock.patch("misstep.execution.pool.remove_abandoned"),
-        Build(project, out) as build,
-    ):
-        partitions = [Partition(name, n) for name in domains for n in range(project.batches(name))]
+    executor = partial(OnEngine, engine=engine)
+    with mock.patch("misstep.execution.scheduler.OnRay", executor), Build(project, out) as build:
+        partitions = [
+            Partition(name, n) for name in project.recipe.domains for n in range(project.batches(name))
+        ]
         build.scheduler.work_ahead(partitions, STAGES)
         for partition in partitions:
             for stage in NEEDS:

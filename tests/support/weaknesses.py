@@ -4,18 +4,19 @@ The planner often subtracts where it should add. The solver now and then miscopi
 worded anew, and the model obeys four sentences that a prompt may hold.
 """
 
-import asyncio
 import random
 import re
+from contextlib import closing, contextmanager
+from pathlib import Path
 
 from misstep.analysis.retest.prepare import prepare
+from misstep.execution.pool import Pool
 from misstep.execution.progress import Progress
-from misstep.labelling.job import RecipeDomain, RecipeRunner
-from misstep.models.caller import Caller, Model, Models
-from misstep.models.slots import Slots
 from misstep.pipelines.projects import load_agents
+from misstep.release.snapshots import StoredBlobs
 from support import sums
 from support.cli import write_recipe
+from support.in_process import OnEngine
 from support.releases import NO_SERVER, release_of
 from support.runner import ScriptedEngine
 
@@ -62,25 +63,17 @@ def weak_release(folder, tasks, keys=None, **added):
     return release_of(recipe_in(folder, tasks, keys=keys, **added), folder / "out", script)
 
 
-def job_runner(ready, script, native=False, outbox=None):
-    """Carries out a retest's jobs in this process. Its `requests` has what the models were asked."""
-    engine, arms = ScriptedEngine(script), (ready.new, ready.old)
-    domains = [{name: RecipeDomain(name, arm.recipe, arm.folder) for name in arm.code} for arm in arms]
-    models = [
-        Models({name: Model(spec, engine, Slots(64), native) for name, spec in arm.recipe.models.items()})
-        for arm in arms
-    ]
-    for each in models:
-        each.outbox = outbox or each.outbox
-
-    async def run(job):
-        caller = Caller(models[job.variant], job.stage, job.scope)
-        return await job.work(RecipeRunner(domains[job.variant][job.domain], job.task, caller), job.inputs)
-
-    run.requests = engine.requests
-    return run
+@contextmanager
+def pool_for(ready, script, native=False):
+    """Carries out a retest's jobs on the scripted model, with a journal that lasts only as long."""
+    engine, snapshots = ScriptedEngine(script), StoredBlobs.of(ready.release)
+    executor = OnEngine(ready.variants, Progress(), snapshots, engine=engine, native=native)
+    with closing(Pool(executor, Path(":memory:"))) as pool:
+        pool.start()
+        yield pool
 
 
-def retest(release, recipe, script=script, native=False, outbox=None, **options):
+def retest(release, recipe, script=script, native=False, **options):
     ready = prepare(release, load_agents, recipe, **options)
-    return asyncio.run(ready.through(job_runner(ready, script, native, outbox), Progress()))
+    with pool_for(ready, script, native) as pool:
+        return pool.wait(pool.spawn(ready.through(pool.run, Progress())))

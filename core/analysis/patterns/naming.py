@@ -6,8 +6,8 @@ from pathlib import Path
 
 from misstep.analysis.patterns.patterns import Pattern
 from misstep.execution.adhoc_jobs import idle_domain, only_agents, run_jobs
+from misstep.execution.executor import Job
 from misstep.execution.progress import Progress
-from misstep.execution.worker import Job
 from misstep.labelling.job import RecipeRunner
 from misstep.labelling.judges.asking import ask_json, object_schema, render
 from misstep.models.journalling import Scope

@@ -1,9 +1,8 @@
-"""Runs a retest on Ray, with a journal of its own, so that it can be stopped and carried on."""
+"""Runs a retest, with a journal of its own, so that it can be stopped and carried on."""
 
 import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -18,9 +17,9 @@ from misstep.analysis.retest.recipes import Arm
 from misstep.analysis.retest.schedule import ROUND, BudgetSpent, Restart, Result, Schedule
 from misstep.analysis.retest.situations import Ending, Order, Situation, Tapes, fork_of, rehearse, restart
 from misstep.episodes.calls import LiveCalls
-from misstep.execution.pool import Pool
+from misstep.execution.adhoc_jobs import open_pool
+from misstep.execution.executor import Job, Variant
 from misstep.execution.progress import Progress
-from misstep.execution.worker import Job
 from misstep.labelling.job import RecipeRunner
 from misstep.models.journalling import Scope
 from misstep.records import Check, Run
@@ -212,13 +211,16 @@ class Retest:
             by_task.setdefault((situation.domain, situation.task.id), run)
         return list(by_task.values())
 
-    def on_ray(self, out: Path, progress: Progress) -> Result:
-        journal, old, new = out / f"{self.name}.sqlite", self.old, self.new
+    @property
+    def variants(self) -> list[Variant]:
+        return [Variant(arm.recipe, arm.folder) for arm in (self.new, self.old)]
+
+    def run(self, out: Path, progress: Progress) -> Result:
+        journal = out / f"{self.name}.sqlite"
         with explained_writes(out):
             out.mkdir(parents=True, exist_ok=True)
-        pool = Pool(
-            new.recipe, new.folder, journal, progress, StoredBlobs.of(self.release), (old.recipe, old.folder)
-        )
-        with FileLock(journal.with_suffix(".lock")), closing(pool):
-            pool.start()
+        with (
+            FileLock(journal.with_suffix(".lock")),
+            open_pool(self.variants, journal, progress, StoredBlobs.of(self.release)) as pool,
+        ):
             return pool.wait(pool.spawn(self.through(pool.run, progress)))

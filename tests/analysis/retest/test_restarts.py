@@ -18,7 +18,6 @@ from support import cli
 from support.ledger import KINDS, Books, Ledger, SavedLedger, play, results_in, team_with, with_code
 from support.releases import release_of
 from support.runner import requests_of
-from support.server import ScriptedServer
 from support.systems import chat, runner_of, steps_of, tool_loop
 from support.weaknesses import ONLY_NATURAL
 
@@ -171,14 +170,3 @@ def test_a_release_cannot_name_a_module_from_elsewhere(own, tmp_path):
     with pytest.raises(InputError, match="the code that built the release is not in"):
         prepare(misstep.Release.open(copy), load_agents, write("old", "Solve it."))
     assert "this" not in sys.modules
-
-
-@pytest.mark.slow
-def test_two_folders_with_modules_of_one_name_are_each_run_as_they_are(own, tmp_path):
-    release, write = own
-    with ScriptedServer(careless) as server:
-        old, new = write("old", "Solve it.", server.url), write("new", "Solve it. Check.", server.url)
-        done = cli.misstep("retest", release, "--recipe", new, "--old", old, "--json", cwd=new.parent)
-    found = json.loads(done.stdout)
-    assert (found["verdict"], found["after"]) == ("better", 1)
-    assert {body["messages"][0]["content"] for body in server.requests} == {"Solve it.", "Solve it. Check."}

@@ -4,9 +4,7 @@ import json
 import shutil
 
 from misstep.analysis.patterns.patterns import patterns_of
-from misstep.models.journalling import Outbox
 from misstep.release.release import Release
-from support.cli import rows
 from support.stored import FIXTURES, script
 from support.weaknesses import retest
 from support.workspaces import needs_bubblewrap
@@ -31,9 +29,7 @@ def test_a_prompt_is_tested_on_the_releases_own_snapshots(tmp_path):
     }
     (stored / "recipe.yaml").write_text(json.dumps(data))
     (pattern,) = {each.id for each in patterns_in(release) if each.domain == "repo" and not each.injected}
-    outbox = Outbox()
-    outbox.batch.blobs = {row["name"]: row["data"] for row in rows(release, "snapshots")}
-    result = retest(release, stored / "recipe.yaml", careful, native=True, outbox=outbox, pattern=pattern)
+    result = retest(release, stored / "recipe.yaml", careful, native=True, pattern=pattern)
     assert (result.verdict, result.failures.counts.after) == ("better", 1)
     assert result.failures.counts.old_errors == result.failures.counts.new_errors == 0
 
