@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from misstep.models.retry import Again, retried_sync
 from misstep.models.telemetry import turn_off_telemetry
 from misstep.processes.guard import kill_marked
 from misstep.processes.supervisor import reaping
@@ -76,20 +77,23 @@ def connected(address: str | None, modules: list[str]) -> Iterator[Any]:
 
 
 def _start(ray: Any, mark: str) -> None:
-    for _ in range(_START_TRIES):
+    def attempt() -> None:
         try:
             with without_api_server(), _without_waiting_for_agents():
                 ray.init("local", include_dashboard=False, object_store_memory=_OBJECT_STORE_BYTES, **_QUIET)
-            return
         except Exception as error:  # Ray raises a bare Exception when its node is late.
-            cause = _first_line(error)
-        ray.shutdown()
-        # Ray forgets the processes of a node that did not finish starting.
-        kill_marked(mark)
-    raise MisstepError(
-        f"Ray did not start in {_START_TRIES} tries ({cause}). "
-        "Finished work is kept; if the machine is busy, run the same command when it is less so."
-    )
+            ray.shutdown()
+            # Ray forgets the processes of a node that did not finish starting.
+            kill_marked(mark)
+            raise Again(_first_line(error)) from None
+
+    try:
+        retried_sync(attempt, _START_TRIES)
+    except Again as cause:
+        raise MisstepError(
+            f"Ray did not start in {_START_TRIES} tries ({cause}). "
+            "Finished work is kept; if the machine is busy, run the same command when it is less so."
+        ) from None
 
 
 @contextmanager

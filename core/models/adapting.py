@@ -21,6 +21,7 @@ from misstep.models.replies import (
     still_thinking,
     thinking_of,
 )
+from misstep.models.retry import Again, retried
 from misstep.models.truncation import NEAR, Truncation
 from misstep.models.usage import Usage
 from misstep.recipe.models import LIMITS, ModelSpec
@@ -66,17 +67,20 @@ class Adapted:
         elif not had_room and _cut_by_default(request, action):
             self._writes_long = True
             fitted, action = await self._answer(request, seed, usage)
-        sent = fitted.options.body
+        return await self._checked(request, fitted, action, usage)
+
+    async def _checked(self, request: Request, fitted: Request, action: Action, usage: Usage) -> Action:
+        """The reply up to its first stop string. Raises RunError if the reply is not the agent's doing."""
+        sent, stop = fitted.options.body, self._protocol.STOP
         opened = self.abilities.opens_thinking and (action.cut or self._begins_thinking(sent))
-        if self._protocol.STOP not in sent and not (opened and still_thinking(action)):
-            answer = _until(action, _stops(request.options.body.get(self._protocol.STOP)))
-        else:
-            answer = action
-        await self._check_window(request, fitted, answer, usage)
-        now = f", which is {_limit(sent):,}" if _limit(sent) else ""
-        stops = _stops(sent.get(self._protocol.STOP))
-        check_reply(answer, stops=stops, opened=opened, limit=self._key_to_raise(request) + now)
-        return answer
+        if stop not in sent and not (opened and still_thinking(action)):
+            action = _until(action, _stops(request.options.body.get(stop)))
+        await self._check_window(request, fitted, action, usage)
+        to_raise, limit = self._key_to_raise(request), _limit(sent)
+        if limit:
+            to_raise += f", which is {limit:,}"
+        check_reply(action, stops=_stops(sent.get(stop)), opened=opened, limit=to_raise)
+        return action
 
     async def send(self, fitted: Request, seed: int | None, usage: Usage) -> Action:
         """Learns from the reply whether the model reasons."""
@@ -96,14 +100,31 @@ class Adapted:
         adapted = both or refused or self.abilities.reasoning or self._gets_room(request)
         if not (adapted or self._spec.protocol == "responses"):
             return request
-        if self._gets_room(request) and (limit := _limit(fields)):
-            window = self.abilities.window
-            left = window - tokens.prompt_tokens(request) if window else self._room
-            room = min(self._room, left, most or left)
-            fields |= {name: max(limit, room) for name in LIMITS if name in fields}
+        if self._gets_room(request):
+            self._give_room(request, fields, most)
+        self._leave_out(refused, fields)
+        if "json_schema" in refused and (schema := protocol.take_schema(fields)) is not None:
+            messages = with_note(messages, f"Reply with only a JSON object of this schema: {as_text(schema)}")
+            if "json_object" not in refused:
+                fields["response_format"] = {"type": "json_object"}
+        if self._spec.protocol == "responses" and "include" not in refused:
+            fields["include"] = [*{*fields.get("include", ())} - {ENCRYPTED_REASONING}, ENCRYPTED_REASONING]
+        return Request(messages, protocol.options_of(fields))
+
+    def _give_room(self, request: Request, fields: Json, most: int | None) -> None:
+        limit = _limit(fields)
+        if not limit:
+            return
+        room = min(self._room, most or self._room)
+        if self.abilities.window:
+            room = min(room, self.abilities.window - tokens.prompt_tokens(request))
+        fields |= {name: max(limit, room) for name in LIMITS if name in fields}
+
+    def _leave_out(self, refused: frozenset[str], fields: Json) -> None:
+        protocol = self._protocol
         if "max_tokens" in refused and protocol.LIMIT in fields:
             limit = fields.pop(protocol.LIMIT)
-            if not {"max_completion_tokens"} & {*refused, *self._spec.drop}:
+            if "max_completion_tokens" not in (*refused, *self._spec.drop):
                 fields.setdefault("max_completion_tokens", limit)
         for name in refused & {"temperature", "top_p"}:
             fields.pop(name, None)
@@ -111,12 +132,6 @@ class Adapted:
         ours = "stop" in refused or self.abilities.reasoning or self._spec.protocol == "responses"
         if ours and protocol.STOP not in self._spec.extra:
             fields.pop(protocol.STOP, None)
-        if "json_schema" in refused and (schema := protocol.take_schema(fields)) is not None:
-            messages = with_note(messages, f"Reply with only a JSON object of this schema: {as_text(schema)}")
-            fields |= {} if "json_object" in refused else {"response_format": {"type": "json_object"}}
-        if self._spec.protocol == "responses" and "include" not in refused:
-            fields["include"] = [*{*fields.get("include", ())} - {ENCRYPTED_REASONING}, ENCRYPTED_REASONING]
-        return Request(messages, protocol.options_of(fields))
 
     def counts_prompt(self, finish: Finish) -> bool:
         """Whether this count can show a cut. Some servers report none, or the same for every prompt."""
@@ -140,22 +155,27 @@ class Adapted:
     def _key_to_raise(self, request: Request) -> str:
         fields, extra = request.options.body, self._spec.extra
         in_extra = next((f"extra.{n}" for n in LIMITS if n in extra and n in fields), "max_tokens")
-        own = "" if in_extra == "extra.max_completion_tokens" else request.options.limit_set_by
-        return own or f"models.{self._name}.{in_extra}"
+        if request.options.limit_set_by and in_extra != "extra.max_completion_tokens":
+            return request.options.limit_set_by
+        return f"models.{self._name}.{in_extra}"
 
     async def _answer(self, request: Request, seed: int | None, usage: Usage) -> tuple[Request, Action]:
         """Some servers refuse a limit that the prompt leaves no room for. It is halved until they take it."""
         fitted = self.fit(request)
-        while True:
+
+        async def attempt() -> tuple[Request, Action]:
+            nonlocal fitted
             try:
                 return fitted, await self.send(fitted, seed, usage)
             except RunError as error:
-                limit = _limit(fitted.options.body)
-                too_high = error.kind in ("context_overflow", "refused") and _ABOUT_THE_LIMIT.search(
-                    error.detail
-                )
-                if not too_high or _limit((fitted := self.fit(request, limit // 2)).options.body) >= limit:
-                    raise
+                if error.kind in ("context_overflow", "refused") and _ABOUT_THE_LIMIT.search(error.detail):
+                    limit = _limit(fitted.options.body)
+                    fitted = self.fit(request, limit // 2)
+                    if _limit(fitted.options.body) < limit:
+                        raise Again("the limit has been halved", free=True) from error
+                raise
+
+        return await retried(attempt)
 
     async def _check_window(self, request: Request, fitted: Request, action: Action, usage: Usage) -> None:
         """A reply that the window cut, or whose prompt it cut, is not the agent's."""
@@ -213,14 +233,17 @@ def _limit(fields: Json) -> int:
 
 
 def _stops(field: str | list[str] | None) -> list[str]:
-    return [stop for stop in ([field] if isinstance(field, str) else field or ()) if stop]
+    if isinstance(field, str):
+        field = [field]
+    return [stop for stop in field or () if stop]
 
 
 def _until(action: Action, stops: list[str]) -> Action:
     """Cuts the answer at its first stop string. White space after the reasoning is no part of the answer."""
     start = len(thinking_of(action.text))
     start = len(action.text) - len(action.text[start:].lstrip())
-    found = [(at, stop) for stop in stops if (at := action.text.find(stop, start + 1)) >= 0]
+    places = [(action.text.find(stop, start + 1), stop) for stop in stops]
+    found = [(at, stop) for at, stop in places if at >= 0]
     if not found:
         return action
     at, stop = min(found)

@@ -54,7 +54,7 @@ class Budget:
 
     def charge(self, spec: ModelSpec | None, usage: Usage) -> None:
         self.tokens -= usage.tokens
-        if spec and spec.price:
+        if spec and self.money < math.inf:
             self.money -= spec.cost(usage.prompt_tokens, usage.completion_tokens)
 
 

@@ -14,6 +14,7 @@ from misstep.models.histories import complete_history
 from misstep.models.protocols import PROTOCOLS, chat
 from misstep.models.protocols.base import Json, Unusable
 from misstep.models.replies import shows_reasoning
+from misstep.models.retry import Again, retried
 from misstep.models.usage import Usage
 from misstep.recipe.models import REASONING_SECONDS
 from misstep.records import Action, Request
@@ -43,19 +44,23 @@ class Endpoint:
 
     async def complete(self, request: Request, seed: int | None, usage: Usage) -> Action:
         body, headers = self._body(request, seed)
-        expected = (
-            tokens.prompt_tokens(request) + self._usual_reply if self.client.throttle.counts_tokens else 0
-        )
+        expected = 0.0
+        if self.client.throttle.counts_tokens:
+            expected = tokens.prompt_tokens(request) + self._usual_reply
         read = partial(self._read, request, usage, expected)
-        while True:
+
+        async def attempt() -> Action:
             sent = orjson.dumps(body)
             try:
                 return await self.client.post(self._protocol.PATH, sent, usage, read, expected, headers)
             except RunError as error:
                 if error.kind == "refused" and self._spec.protocol == chat.NAME:
                     complete_history(body["messages"], error.detail)
-                if orjson.dumps(body) == sent:
-                    raise
+                if orjson.dumps(body) != sent:
+                    raise Again("the history has been completed", free=True) from error
+                raise
+
+        return await retried(attempt)
 
     async def embed(self, fields: Json, usage: Usage) -> Json:
         def read(reply: Any) -> Json:
@@ -68,7 +73,8 @@ class Endpoint:
 
     async def count_tokens(self, request: Request) -> int | None:
         """None if the protocol or the server cannot."""
-        if (path := COUNTING_PATHS.get(self._spec.protocol)) is None:
+        path = COUNTING_PATHS.get(self._spec.protocol)
+        if path is None:
             return None
         body, headers = self._body(request, None)
         body = {name: value for name, value in body.items() if name in _COUNTED}
@@ -84,25 +90,31 @@ class Endpoint:
         return orjson.dumps(fields | {"model": self._spec.model})
 
     def _body(self, request: Request, seed: int | None) -> tuple[Json, dict[str, str]]:
-        head = {"model": self._spec.model} | ({} if seed is None else {"seed": seed})
-        body: Json = head | self._protocol.as_sent(self._protocol.write_request(request))
+        body: Json = {"model": self._spec.model}
+        if seed is not None:
+            body["seed"] = seed
+        body |= self._protocol.as_sent(self._protocol.write_request(request))
         for name in self._spec.drop:
             body.pop(name, None)
-        betas = body.pop("betas", None) if self._spec.protocol == "messages" else None
-        return body, {"anthropic-beta": ",".join(betas)} if betas else {}
+        headers = {}
+        if self._spec.protocol == "messages" and (betas := body.pop("betas", None)):
+            headers["anthropic-beta"] = ",".join(betas)
+        return body, headers
 
     def _read(self, request: Request, usage: Usage, expected: float, reply: Any) -> Action:
         """Tokens are counted even where the reply is of no use."""
         try:
             reported = reply.get("usage")
-            usage.count(counted := self._protocol.read_usage(reported if isinstance(reported, dict) else {}))
+            counted = self._protocol.read_usage(reported if isinstance(reported, dict) else {})
+            usage.count(counted)
             action = self._protocol.read_reply(reply, counted)
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise Unusable(f"the reply is not one of the {self._spec.protocol} protocol") from error
         finish = action.finish or counted
         # An empty reply may truly have no tokens.
         if not counted.prompt_tokens or (not counted.completion_tokens and action.content):
-            usage.count(missing := _estimate_of_missing(counted, request, action))
+            missing = _estimate_of_missing(counted, request, action)
+            usage.count(missing)
             prompt = counted.prompt_tokens + missing.prompt_tokens
             completion = counted.completion_tokens + missing.completion_tokens
             finish = replace(finish, prompt_tokens=prompt, completion_tokens=completion, estimated=True)
@@ -112,6 +124,8 @@ class Endpoint:
         self.client.throttle.charge(finish.prompt_tokens + finish.completion_tokens - expected)
         self._check_model(reply.get("model"))
         usage.served_by = " ".join(str(reply[name])[:100] for name in _IDENTITY if reply.get(name))
+        if finish is action.finish:
+            return action
         return replace(action, finish=finish)
 
     def _check_model(self, name: object) -> None:
@@ -123,8 +137,10 @@ class Endpoint:
 
 
 def _input_tokens(reply: Any) -> int | None:
-    count = reply.get("input_tokens") if isinstance(reply, dict) else None
-    return count if isinstance(count, int) else None
+    match reply:
+        case {"input_tokens": int(count)}:
+            return count
+    return None
 
 
 def _estimate_of_missing(counted: Finish, request: Request, action: Action) -> Finish:

@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +17,7 @@ from misstep.models.endpoint import Endpoint
 from misstep.models.protocols import PROTOCOLS
 from misstep.models.protocols.chat import json_format, make_request
 from misstep.models.refusals import Response
+from misstep.models.retry import Again, retried
 from misstep.models.sampling import with_sampling
 from misstep.models.usage import Usage
 from misstep.recipe.models import REASONING_TOKENS, ModelSpec
@@ -22,6 +25,7 @@ from misstep.records import Action, Message, Request, ToolSchema
 from misstep.records.errors import InputError, RunError, suggest
 
 _TRIES = 4
+_SECONDS_TO_LIST = 10
 _GREETING = [Message.of("user", "Hi")]
 _TOOL = ToolSchema("ping", "Ping.", {"type": "object", "properties": {}})
 _SCHEMA = json_format(
@@ -58,15 +62,9 @@ def api_key(name: str, spec: ModelSpec) -> str | None:
 
 async def check_server(client: Client, wants_tools: bool, spend: bool = True) -> Abilities:
     """With `spend`, what the list of models does not tell is found out by a few short requests."""
-    spec, response = client.spec, await _patiently(client)
-    entry = _entry(client, response)
-    # As vLLM and llama.cpp name it.
-    listed = (
-        entry.get("max_model_len")
-        or (isinstance(meta := entry.get("meta"), dict) and meta.get("n_ctx"))
-        or None
-    )
-    window = spec.context_window or (listed if isinstance(listed, int) else None)
+    spec, response = client.spec, await _list_models(client)
+    listed = _listed_window(_entry(client, response))
+    window = spec.context_window or listed
     budget = _thinking_budget(spec)
     room = max(REASONING_TOKENS, 2 * budget)
     abilities = Abilities(window, spec.tool_calls == "native", reasoning=budget > 0, room=room)
@@ -74,11 +72,20 @@ async def check_server(client: Client, wants_tools: bool, spend: bool = True) ->
         if response.status == 401:
             await _check_key(client)
         return abilities
-    client.attempts = min(spec.attempts, _TRIES) if response.status != 200 else spec.attempts
-    try:
+    with _fewer_attempts(client, when=response.status != 200):
         return await _Probe(client, abilities).run(wants_tools)
+
+
+@contextmanager
+def _fewer_attempts(client: Client, when: bool) -> Iterator[None]:
+    """For requests that may well be refused for good."""
+    usual = client.attempts
+    if when:
+        client.attempts = min(usual, _TRIES)
+    try:
+        yield
     finally:
-        client.attempts = spec.attempts
+        client.attempts = usual
 
 
 class _Probe:
@@ -94,13 +101,7 @@ class _Probe:
         spec = self._spec
         if await self._problem():
             await self._plain_fields()
-        finish = self._reply.finish if self._reply else None
-        greeting = PROTOCOLS[spec.protocol].as_sent(PROTOCOLS[spec.protocol].write_request(self._sent))
-        self._set(
-            served_as=self._endpoint.served_as,
-            greeting=self._endpoint.written(greeting),
-            greeting_tokens=None if finish is None else 0 if finish.estimated else finish.prompt_tokens,
-        )
+        self._note_greeting()
         # Where the template opens the think tag, only a whole reply shows that the model reasons.
         if self._reply and self._reply.cut and not self._model.abilities.reasoning:
             await self._problem(max_tokens=_ROOM_TO_GREET)
@@ -114,6 +115,14 @@ class _Probe:
                 )
             self._set(native_tools=problem is None)
         return self._model.abilities
+
+    def _note_greeting(self) -> None:
+        protocol = PROTOCOLS[self._spec.protocol]
+        greeting = protocol.as_sent(protocol.write_request(self._sent))
+        self._set(served_as=self._endpoint.served_as, greeting=self._endpoint.written(greeting))
+        if self._reply and self._reply.finish:
+            finish = self._reply.finish
+            self._set(greeting_tokens=0 if finish.estimated else finish.prompt_tokens)
 
     async def _plain_fields(self) -> None:
         """Begins with none of them, and adds each that the server takes."""
@@ -166,14 +175,12 @@ class _Probe:
 
     async def _greet(self, tools: tuple[ToolSchema, ...], settings: dict[str, Any]) -> RunError | None:
         fitted = self._model.fit(with_sampling(self._spec, make_request(_GREETING, tools, **settings)))
-        attempts = self._client.attempts
-        self._client.attempts = min(attempts, _TRIES) if tools or settings else attempts
         try:
-            self._reply, self._sent = await self._model.send(fitted, 0, Usage()), fitted
+            with _fewer_attempts(self._client, when=bool(tools or settings)):
+                self._reply = await self._model.send(fitted, 0, Usage())
         except RunError as error:
             return error
-        finally:
-            self._client.attempts = attempts
+        self._sent = fitted
         return None
 
     def _refuse(self, name: str) -> None:
@@ -183,7 +190,9 @@ class _Probe:
         self._model.abilities = replace(self._model.abilities, **found)
 
     def _no_answer(self, problem: str) -> InputError:
-        spec, own = self._spec, ", and its `extra` fields" if self._spec.extra else ""
+        spec, own = self._spec, ""
+        if spec.extra:
+            own = ", and its `extra` fields"
         return InputError(
             f"models.{self._client.name}: {self._client.url} does not answer {spec.protocol} requests for "
             f"{spec.model!r} ({problem}). "
@@ -193,9 +202,20 @@ class _Probe:
 
 def _thinking_budget(spec: ModelSpec) -> int:
     """Anthropic refuses a token limit that is not above it."""
-    thinking = spec.extra.get("thinking")
-    budget = thinking.get("budget_tokens") if isinstance(thinking, dict) else None
-    return budget if isinstance(budget, int) else 0
+    match spec.extra.get("thinking"):
+        case {"budget_tokens": int(budget)}:
+            return budget
+    return 0
+
+
+def _listed_window(entry: dict[str, Any]) -> int | None:
+    """As vLLM and llama.cpp name it."""
+    match entry:
+        case {"max_model_len": int(window)} if window:
+            return window
+        case {"meta": {"n_ctx": int(window)}} if window:
+            return window
+    return None
 
 
 async def _check_key(client: Client) -> None:
@@ -215,8 +235,9 @@ def _entry(client: Client, response: Response) -> dict[str, Any]:
         listing = {str(entry["id"]): entry for entry in page["data"]}
     except (ValueError, LookupError, TypeError):
         return {}
-    for name in (name for name in (model, f"{model}:latest", f"models/{model}") if name in listing):
-        return dict(listing[name])
+    for name in (model, f"{model}:latest", f"models/{model}"):
+        if name in listing:
+            return dict(listing[name])
     # Anthropic lists its models in pages, and by their dated names.
     dated = any(name.removeprefix(f"{model}-").isdecimal() for name in listing)
     if listing and client.spec.listed and not (dated or page.get("has_more")):
@@ -227,25 +248,26 @@ def _entry(client: Client, response: Response) -> dict[str, Any]:
     return {}
 
 
-async def _patiently(client: Client) -> Response:
+async def _list_models(client: Client) -> Response:
     """Waits out a brief failure, yet tells of a dead server within seconds."""
-    cause = ""
-    for attempt in range(_TRIES):
+
+    async def attempt() -> Response:
         try:
-            async with asyncio.timeout(10):
-                response = await client.fetch("models")
-            if response.status == 501 or response.status < 500:
-                return response
-            cause = client.describe(response)
+            response = await asyncio.wait_for(client.fetch("models"), _SECONDS_TO_LIST)
         except TimeoutError:
-            cause = "no answer in time"
-            if attempt:
-                break
+            raise Again("no answer in time") from None
+        except aiohttp.ClientConnectorError:
+            raise Again("no connection") from None
         except aiohttp.ClientError as error:
-            cause = (
-                "no connection" if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
-            )
-        await asyncio.sleep(0.2 * attempt)
+            raise Again(type(error).__name__) from None
+        if response.status >= 500 and response.status != 501:
+            raise Again(client.describe(response))
+        return response
+
+    try:
+        return await asyncio.wait_for(retried(attempt, _TRIES), 2 * _SECONDS_TO_LIST)
+    except (Again, TimeoutError) as error:
+        cause = str(error) or "no answer in time"
     raise InputError(
         f"models.{client.name}: cannot reach {client.url} ({cause}). Start the server, or fix the url."
     )

@@ -1,14 +1,11 @@
 """Reads a server's refusal, whatever the provider's wording."""
 
 import re
-import time
 from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
 from typing import Any, Self
 
 import orjson
 
-MAX_RETRY_AFTER = 600.0
 _OVERFLOW = re.compile(
     r"maximum (context|model) length|context[_ ](length|window|size|limit)|(prompt|input) is too long"
     r"|exceeds the maximum number of tokens|request too large",
@@ -38,25 +35,15 @@ class Response:
 
     def by_its_body(self, data: Any) -> Self:
         """Some servers put an error in a 200. Without a status of its own it counts as the server's fault."""
-        choices = data.get("choices") if isinstance(data, dict) else None
-        holder = choices[0] if isinstance(choices, list) and choices and not data.get("error") else data
-        if not (isinstance(holder, dict) and (error := holder.get("error"))):
+        error = _error_in(data)
+        if not error:
             return self
-        code = str(error.get("code") or error.get("type")) if isinstance(error, dict) else ""
-        by_name = 429 if "rate_limit" in code else 400 if _BAD_REQUEST.search(code) else 502
-        status = int(code) if re.fullmatch(r"[45]\d\d", code) else by_name
-        return type(self)(status, orjson.dumps({"error": error}), self.retry_after)
+        return type(self)(_status_of(error), orjson.dumps({"error": error}), self.retry_after)
 
     @property
     def message(self) -> str:
         try:
-            data = orjson.loads(self.body)
-            data = data[0] if isinstance(data, list) else data
-            error = data.get("error", data)
-            text = error if isinstance(error, str) else str(error.get("message") or error)
-            # OpenRouter says only "Provider returned error", and gives the provider's own words apart.
-            metadata = error.get("metadata") if isinstance(error, dict) else None
-            text += f": {metadata['raw']}" if isinstance(metadata, dict) and metadata.get("raw") else ""
+            text = _message_in(orjson.loads(self.body))
         except (ValueError, LookupError, AttributeError):
             text = self.body.decode(errors="replace")
         return " ".join(text.split())
@@ -82,15 +69,40 @@ class Response:
         return bool(said) and not _PER_MINUTE.search(text)
 
 
-def retry_after(header: str | None) -> float:
-    """Seconds that a Retry-After header asks for, as a number or as a date."""
-    if not header:
-        return 0.0
-    try:
-        seconds = float(header)
-    except ValueError:
-        try:
-            seconds = parsedate_to_datetime(header).timestamp() - time.time()
-        except ValueError:
-            return 0.0
-    return min(seconds, MAX_RETRY_AFTER) if seconds > 0 else 0.0
+def _error_in(data: Any) -> Any:
+    """The reply's own error, or else that of its first choice."""
+    if not isinstance(data, dict):
+        return None
+    if data.get("error"):
+        return data["error"]
+    choices = data.get("choices")
+    if isinstance(choices, list) and choices and isinstance(choices[0], dict):
+        return choices[0].get("error")
+    return None
+
+
+def _status_of(error: Any) -> int:
+    if not isinstance(error, dict):
+        return 502
+    code = str(error.get("code") or error.get("type"))
+    if re.fullmatch(r"[45]\d\d", code):
+        return int(code)
+    if "rate_limit" in code:
+        return 429
+    if _BAD_REQUEST.search(code):
+        return 400
+    return 502
+
+
+def _message_in(data: Any) -> str:
+    if isinstance(data, list):
+        data = data[0]
+    error = data.get("error", data)
+    if isinstance(error, str):
+        return error
+    text = str(error.get("message") or error)
+    # OpenRouter says only "Provider returned error", and gives the provider's own words apart.
+    metadata = error.get("metadata")
+    if isinstance(metadata, dict) and metadata.get("raw"):
+        return f"{text}: {metadata['raw']}"
+    return text

@@ -1,6 +1,9 @@
 """The `models` section."""
 
+import ipaddress
 import re
+from datetime import UTC, datetime
+from functools import cache
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
@@ -36,6 +39,34 @@ class Price(Section):
 
     input: Number = 0
     output: Number = 0
+
+
+@cache
+def _known_price(url: str, model: str) -> Price | None:
+    """In US dollars, from the table that is installed with genai-prices. The URL decides the provider.
+
+    It is the price for a prompt of ordinary length, at the dearest hour of the day.
+    """
+    from genai_prices import Usage, calc_price
+
+    usage = Usage(input_tokens=1000, output_tokens=1000)
+    hours = [datetime.now(UTC).replace(hour=hour) for hour in range(24)]
+    try:
+        costs = [calc_price(usage, model, provider_api_url=url, genai_request_timestamp=at) for at in hours]
+    except LookupError:
+        return None
+    dearest = max(costs, key=lambda cost: cost.total_price)
+    if not (dearest.input_price or dearest.output_price):
+        return None
+    return Price(input=float(dearest.input_price * 1000), output=float(dearest.output_price * 1000))
+
+
+def is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 class ModelSpec(Section):
@@ -93,8 +124,9 @@ class ModelSpec(Section):
             raise ValueError("an endpoint needs a `url`, such as http://127.0.0.1:8000/v1")
         if self.engine == "endpoint" and "model" not in self.model_fields_set:
             raise ValueError("an endpoint needs a `model`: the name that the server knows it by")
-        for key in self.extra.keys() & {"model", "messages", "input", "seed", "stream", "n"}:
-            raise KeyProblem("Misstep sets this field itself", "extra", key)
+        for key in ("model", "messages", "input", "seed", "stream", "n"):
+            if key in self.extra:
+                raise KeyProblem("Misstep sets this field itself", "extra", key)
         return self
 
     @property
@@ -125,6 +157,13 @@ class ModelSpec(Section):
         protocol = [] if self.protocol == "chat" else [self.protocol]
         return [self.model, self.sampling, self.drop, self.tool_calls, *protocol]
 
+    @property
+    def effective_price(self) -> Price | None:
+        """The recipe's `price`, or else the known price of a hosted model."""
+        if self.price or not self.url or is_loopback(self.url):
+            return self.price
+        return _known_price(self.url, self.model)
+
     def cost(self, prompt_tokens: float, completion_tokens: float) -> float:
-        price = self.price or Price()
+        price = self.effective_price or Price()
         return (prompt_tokens * price.input + completion_tokens * price.output) / 1e6

@@ -51,8 +51,12 @@ class Recipe(Section):
         for name, path in self._model_mentions():
             if name is not None and name not in self.models:
                 raise KeyProblem(f"no model is named {name!r}. {suggest(name, self.models)}", *path)
-        if self.budget.money and not any(model.price for model in self.models.values()):
-            raise KeyProblem("give a model a `price: {input: ..., output: ...}` first", "budget", "money")
+        if self.budget.money and not any(model.effective_price for model in self.models.values()):
+            raise KeyProblem(
+                "no price is known: give a model a `price: {input: ..., output: ...}` first",
+                "budget",
+                "money",
+            )
         if len({name.lower() for name in self.domains}) < len(self.domains):
             raise KeyProblem("two domains' names differ only in case, and would share a folder", "domains")
         return self

@@ -5,9 +5,9 @@ from typing import Any, Self
 
 from pydantic import BaseModel, model_validator
 
-from misstep.models.client import is_loopback
 from misstep.models.usage import USAGE_FIELDS, Spending, Usage
 from misstep.reading.files import public_name
+from misstep.recipe.models import is_loopback
 from misstep.recipe.recipe import Recipe
 from misstep.recipe.review import Decision
 from misstep.records.taxonomy import TAXONOMY_VERSION

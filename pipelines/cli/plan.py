@@ -63,7 +63,7 @@ def _try_harbor_tasks(project: "Project", domain: str) -> int:
 def _size(project: "Project", calls: float, tokens: float, money: float, seconds: float) -> str:
     from misstep.pipelines.cli.display import clock
 
-    priced = any(model.price for model in project.recipe.models.values())
+    priced = any(model.effective_price for model in project.recipe.models.values())
     cost = f"cost {money:,.2f}" if priced else "cost unknown (no model has a price)"
     return f"{calls:,.0f} calls, {tokens:,.0f} tokens, {cost}, time {clock(seconds)}"
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from aiohttp import web
 
-from misstep.models import client
+from misstep.models import retry
 from misstep.models.caller import Budget, Caller, Models
 from misstep.models.protocols.chat import json_format, make_request
 from misstep.recipe.models import REASONING_SECONDS
@@ -173,7 +173,7 @@ def test_tools_that_are_refused_with_an_odd_status_are_written_as_text(status, s
             if "tools" in body:
                 raise openai_error(status, said)
 
-    monkeypatch.setattr(client, "FIRST_PAUSE", 0.0002)
+    monkeypatch.setattr(retry, "FIRST_PAUSE", 0.0002)
     with NoTools() as server:
         assert with_model(server.url, lambda model: asyncio.sleep(0, model.native_tools)) is False
 
@@ -207,7 +207,7 @@ def test_a_budget_ends_on_estimates_of_what_is_not_reported(reported):
 
 
 def test_a_reply_from_another_model_is_not_used(monkeypatch):
-    monkeypatch.setattr(client, "FIRST_PAUSE", 0.0002)
+    monkeypatch.setattr(retry, "FIRST_PAUSE", 0.0002)
     choice = {"message": {"content": "ok"}, "finish_reason": "stop"}
     names = ["cheaper", f"acme/{MODEL}-2026-01-01", "cheaper", "cheaper", "cheaper"]
 

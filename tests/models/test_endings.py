@@ -3,7 +3,7 @@
 import pytest
 from aiohttp import web
 
-from misstep.models import client
+from misstep.models import retry
 from misstep.models.protocols import PROTOCOLS
 from misstep.records.errors import RunError
 from misstep.records.messages import Finish
@@ -32,7 +32,7 @@ def server_of(protocol, *bodies):
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(client, "FIRST_PAUSE", 0.0002)
+    monkeypatch.setattr(retry, "FIRST_PAUSE", 0.0002)
 
 
 @pytest.mark.parametrize("protocol", PATHS)

@@ -7,13 +7,13 @@ from email.utils import formatdate
 import pytest
 from aiohttp import web
 
-from misstep.models import client
+from misstep.models import retry
 from misstep.models.client import Client
 from misstep.models.endpoint import Endpoint
 from misstep.models.preflight import api_key, check_server
 from misstep.models.protocols.chat import make_request, read_reply, read_usage
-from misstep.models.refusals import retry_after
 from misstep.models.replies import without_thinking
+from misstep.models.retry import retry_after
 from misstep.models.usage import Usage
 from misstep.recipe.models import ModelSpec
 from misstep.records import Message
@@ -26,7 +26,7 @@ REQUEST = make_request([Message.of("user", "go")])
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(client, "FIRST_PAUSE", 0.0002)
+    monkeypatch.setattr(retry, "FIRST_PAUSE", 0.0002)
 
 
 def using(url, action, key=None, **settings):

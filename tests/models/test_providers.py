@@ -2,7 +2,7 @@
 
 import pytest
 
-from misstep.models import client
+from misstep.models import retry
 from misstep.validators.release import validate
 from support import providers, sums
 from support.cli import contents, manifest, misstep, rows, write_recipe
@@ -36,7 +36,7 @@ def check_labels(release):
 @pytest.mark.parametrize("provider", PROVIDERS)
 def test_a_release_has_no_label_on_what_the_server_did(provider, tmp_path, monkeypatch):
     monkeypatch.setenv("STAND_IN_KEY", KEY)
-    monkeypatch.setattr(client, "FIRST_PAUSE", 0.0002)
+    monkeypatch.setattr(retry, "FIRST_PAUSE", 0.0002)
     with provider(share=0.02, key=KEY) as server:
         release = release_of(recipe_for(server, tmp_path, 4), tmp_path / "out", script=None)
     assert validate(release).lines == []

@@ -5,7 +5,7 @@ import json
 import pytest
 from aiohttp import web
 
-from misstep.models import client, throttle
+from misstep.models import client, retry, throttle
 from misstep.records.errors import MisstepError, RunError
 from support import providers
 from support.endpoints import ask
@@ -30,7 +30,7 @@ def refusing(status, body, times=1):
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(client, "FIRST_PAUSE", 0.0002)
+    monkeypatch.setattr(retry, "FIRST_PAUSE", 0.0002)
     monkeypatch.setattr(throttle, "LONGEST_GAP", 0.001)
 
 

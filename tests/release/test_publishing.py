@@ -6,6 +6,7 @@ import pytest
 from huggingface_hub import constants
 
 from misstep.execution.build import Build
+from misstep.models import retry
 from misstep.pipelines.projects import load_project
 from misstep.recipe.operation import PublishSpec
 from misstep.records.errors import InputError, MisstepError
@@ -28,7 +29,7 @@ def hub(monkeypatch):
     with Hub() as hub:
         monkeypatch.setattr(constants, "ENDPOINT", hub.url)
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
-        monkeypatch.setattr(publishing, "FIRST_PAUSE", 0.001)
+        monkeypatch.setattr(retry, "FIRST_PAUSE", 0.001)
         monkeypatch.setenv("HF_TOKEN", TOKEN)
         yield hub
 

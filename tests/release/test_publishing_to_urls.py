@@ -7,6 +7,7 @@ import pytest
 from moto.server import ThreadedMotoServer
 
 from misstep import Release
+from misstep.models import retry
 from misstep.recipe.load import recipe_from
 from misstep.recipe.operation import PublishSpec
 from misstep.records.errors import InputError, MisstepError
@@ -74,7 +75,7 @@ def test_the_pointer_stays_until_every_file_has_arrived(releases, tmp_path, monk
 
     with monkeypatch.context() as patch, pytest.raises(MisstepError, match=said):
         patch.setattr(local, "put_file", failing)
-        patch.setattr(file_system, "FIRST_PAUSE", 0)
+        patch.setattr(retry, "FIRST_PAUSE", 0)
         publish(releases[1], target)
     assert latest_at(target.url, tmp_path / "a") == releases[0].manifest.release
     publish(releases[1], target)

@@ -6,9 +6,9 @@
 import hashlib
 import json
 import re
-import time
 from typing import Any
 
+from misstep.models.retry import Again, retried_sync
 from misstep.recipe.operation import PublishSpec
 from misstep.records.errors import InputError, MisstepError
 from misstep.records.ids import file_sha256
@@ -16,8 +16,7 @@ from misstep.release.publishing.changes import Changes, Publication, losses, ref
 from misstep.release.release import Release
 
 POINTER_VERSION = 1
-ATTEMPTS = 4
-FIRST_PAUSE = 0.5
+ATTEMPTS = 6
 
 
 def file_system(url: str) -> tuple[Any, str]:
@@ -36,8 +35,8 @@ def publish(release: Release, target: PublishSpec, dry_run: bool = False) -> Pub
     """The caller has validated the release. Each attempt starts afresh from what is there."""
     assert target.url
     system, root = file_system(target.url)
-    for attempt in range(ATTEMPTS):
-        time.sleep(attempt and FIRST_PAUSE * 2**attempt)
+
+    def attempt() -> Publication:
         try:
             return _Place(system, root, release, target).bring_up_to_date(dry_run)
         except MisstepError:
@@ -46,7 +45,12 @@ def publish(release: Release, target: PublishSpec, dry_run: bool = False) -> Pub
             problem = f"{type(error).__name__}: {error}"[:300]
             if isinstance(error, PermissionError) or "Credentials" in type(error).__name__:
                 raise InputError(f"{target.url} refused to be written to ({problem}).") from None
-    raise MisstepError(f"Cannot publish to {target.url} ({problem}). It is safe to try again.")
+            raise Again(problem) from None
+
+    try:
+        return retried_sync(attempt, ATTEMPTS)
+    except Again as problem:
+        raise MisstepError(f"Cannot publish to {target.url} ({problem}). It is safe to try again.") from None
 
 
 class _Place:

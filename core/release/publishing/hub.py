@@ -1,11 +1,10 @@
 """Puts a validated release on the Hub, where it appears in one step, is checked, and is then tagged."""
 
 import re
-import time
 from collections.abc import Mapping
 from typing import Any
 
-from misstep.models.refusals import retry_after
+from misstep.models.retry import Again, retried_sync, retry_after
 from misstep.models.telemetry import turn_off_telemetry
 from misstep.recipe.operation import PublishSpec
 from misstep.records.errors import InputError, MisstepError
@@ -21,8 +20,7 @@ from misstep.release.release import Release
 
 # The Hub advises under 100 files a commit. More go through a pull request, which is merged at once.
 FILES_PER_COMMIT = 99
-ATTEMPTS = 8
-FIRST_PAUSE = 0.5
+ATTEMPTS = 9
 _LONGEST_WINDOW = 3600
 # 412 and 409: someone else committed or tagged first, so the repo is read again.
 _RETRIED = frozenset({408, 409, 412, 429})
@@ -49,25 +47,31 @@ def publish(release: Release, target: PublishSpec, dry_run: bool = False) -> Pub
 
     disable_progress_bars()
     repo = _Repo(HfApi(token=token), target, release)
-    # A commit that goes through earns another attempt, so that a rate limit ends no long upload.
-    attempt = 0
-    while attempt < ATTEMPTS:
-        pause, commits = FIRST_PAUSE * 2**attempt, repo.commits
+
+    def attempt() -> Publication:
+        commits = repo.commits
         try:
             return repo.bring_up_to_date(dry_run)
         except (HfHubHTTPError, httpx2.TransportError, RuntimeError) as error:
             # The client wraps a failed file upload in a RuntimeError.
             cause = error.__cause__ if isinstance(error, RuntimeError) and error.__cause__ else error
-            problem = type(cause).__name__
-            if (response := getattr(cause, "response", None)) is not None:
-                problem = f"HTTP {response.status_code}"
-                _refuse_if_final(response.status_code, target, getattr(cause, "server_message", None))
-                pause = max(pause, asked_pause(response.status_code, response.headers))
-        if (attempt := attempt + (repo.commits == commits)) < ATTEMPTS:
-            time.sleep(pause)
-    raise MisstepError(
-        f"Cannot publish to {target.repo} ({problem}, {ATTEMPTS} attempts). It is safe to try again."
-    )
+        problem, wait = type(cause).__name__, 0.0
+        response = getattr(cause, "response", None)
+        if response is not None:
+            _refuse_if_final(response.status_code, target, getattr(cause, "server_message", None))
+            problem, wait = (
+                f"HTTP {response.status_code}",
+                asked_pause(response.status_code, response.headers),
+            )
+        # A commit that goes through earns another attempt, so that a rate limit ends no long upload.
+        raise Again(problem, wait=wait, free=repo.commits > commits)
+
+    try:
+        return retried_sync(attempt, ATTEMPTS)
+    except Again as problem:
+        raise MisstepError(
+            f"Cannot publish to {target.repo} ({problem}, {ATTEMPTS} attempts). It is safe to try again."
+        ) from None
 
 
 def asked_pause(status: int, headers: Mapping[str, str]) -> float:
