@@ -2,14 +2,14 @@
 
 from misstep.assets.landing import stage_asset
 from misstep.labelling.stages.repairs import REPAIRS
-from misstep.records import Case
+from misstep.records import Confirmed
 from misstep.records.schemas import SCHEMAS
 
 repairs = stage_asset(
     "repairs",
-    "One row is a natural failure with its suspected step and a repair, or why it has none.",
+    "One row is a natural failure whose decisive step was found and confirmed.",
     group="prove",
-    table="cases",
-    schema=SCHEMAS[Case],
+    table="confirmed",
+    schema=SCHEMAS[Confirmed],
     version=REPAIRS.version,
 )

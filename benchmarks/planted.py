@@ -24,10 +24,9 @@ from misstep.labelling.stages import STAGES, repairs
 from misstep.labelling.stages.base import StageOutput
 from misstep.models.caller import Caller, Model, Models
 from misstep.models.slots import Slots
-from misstep.models.usage import Usage
 from misstep.recipe.recipe import Recipe
-from misstep.records import Case, Task
-from misstep.search.priors import WAVES, Prior, SearchRecord, learn
+from misstep.records import Confirmed, Searched, Task
+from misstep.search.priors import WAVES, Prior, learn
 
 SCAN_RUNS = 16
 # A drop is real from this size on. A run is staged if it has two of `DROP` or more.
@@ -66,14 +65,15 @@ PARTS = {
 class Failure:
     kind: str
     chances: list[float]
-    case: Case
+    label: Confirmed | None
+    steered_by_judges: bool
     calls: float
     control_calls: float
 
 
 async def label_task(
     world: World, name: str, part: Part, prior: Prior
-) -> tuple[list[Failure], list[SearchRecord]]:
+) -> tuple[list[Failure], list[Searched]]:
     team = {"agents": [{"name": f"a{step}", "prompt": ""} for step in range(world.size)]}
     grader = "planted_worlds:coin_grader" if world.kind == "coin" else "numeric"
     recipe = Recipe.model_validate(
@@ -93,23 +93,26 @@ async def label_task(
         done["votes"] = await STAGES["votes"].work(runner, heard)
     done["repairs"] = await repairs.work(runner, done, prior)
     done["replays"] = await STAGES["replays"].work(runner, done)
-    cases = {case.run_id: case for case in done["repairs"].cases + done["replays"].cases}
+    records = StageOutput.joined(done.values())
+    labels = {each.run_id: each for each in records.confirmed}
+    failed = {each.run_id for each in (*records.confirmed, *records.unsettled)}
+    steered = {each.run_id for each in records.searches if "judges" in each.steered_by}
     calls = Counter[str]()
     for replay in done["repairs"].replays + done["replays"].replays:
         calls[replay.run_id] += replay.calls
-    controls = models.outbox.batch.spending.get(("m", "controls"), Usage()).calls
     failures = [
         Failure(
             world.kind,
             chances_of(world, states_of(run)),
-            cases[run.id],
-            calls[run.id] + (model.other_calls + controls) / len(cases),
-            controls / len(cases),
+            labels.get(run.id),
+            run.id in steered,
+            calls[run.id] + (model.other_calls + model.control_calls) / len(failed),
+            model.control_calls / len(failed),
         )
         for run in done["rollouts"].runs
-        if run.id in cases
+        if run.id in failed
     ]
-    return failures, [SearchRecord.from_json(case.search) for case in done["repairs"].cases if case.search]
+    return failures, records.searches
 
 
 async def label_domain(part: Part, seed: int) -> AsyncIterator[Failure]:
@@ -158,7 +161,7 @@ def share(hits: float, total: float) -> str:
 def report(title: str, failures: list[Failure]) -> None:
     rng, scores = random.Random(0), {method: Counter[str]() for method in METHODS}
     for failure in failures:
-        truth, label = culprit(failure.chances), failure.case.step if failure.case.confirmed else None
+        truth, label = culprit(failure.chances), failure.label and failure.label.mistake.step
         results = [(label, failure.calls), scan(failure.chances, rng), first_flip(failure.chances, rng)]
         for score, (step, cost) in zip(scores.values(), results, strict=True):
             score.update(culprits=truth is not None, labels=step is not None, calls=round(cost))
@@ -177,12 +180,14 @@ def report(title: str, failures: list[Failure]) -> None:
 def report_shapes(failures: list[Failure]) -> None:
     n = Counter[str]()
     for failure in failures:
-        case, drops = failure.case, [before - after for before, after in pairwise(failure.chances)]
+        case, drops = failure.label, [before - after for before, after in pairwise(failure.chances)]
         staged = sum(drop >= DROP for drop in drops) > 1
         n.update(staged=staged, calls=round(failure.calls))
-        if case.confirmed:
-            others = any(drop >= DROP for step, drop in enumerate(drops) if step != case.step)
-            n.update(labels=1, real=drops[case.step] >= REAL_DROP, caught=staged and case.shape == "staged")
+        if case:
+            others = any(drop >= DROP for step, drop in enumerate(drops) if step != case.mistake.step)
+            n.update(
+                labels=1, real=drops[case.mistake.step] >= REAL_DROP, caught=staged and case.shape == "staged"
+            )
             n.update([f"called {case.shape}", f"called {case.shape}, others {others}"])
     print(
         f"  on a real drop {share(n['real'], n['labels'])},"
@@ -198,8 +203,8 @@ def report_part(name: str, failures: list[Failure]) -> None:
     controls, calls = sum(each.control_calls for each in failures), sum(each.calls for each in failures)
     print(f"\n{name}: the controls made {share(controls, calls)} of the calls")
     if "coin" in kinds:
-        steered = sum("judges" in failure.case.steered_by for failure in failures)
-        confirmed = sum(failure.case.confirmed for failure in failures)
+        steered = sum(failure.steered_by_judges for failure in failures)
+        confirmed = sum(failure.label is not None for failure in failures)
         print(f"\n{name}: confirmed {share(confirmed, len(failures))}; judges steered {steered}")
         return
     report(name, failures)

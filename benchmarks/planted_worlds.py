@@ -19,6 +19,7 @@ from itertools import pairwise
 
 from misstep.models.usage import Usage
 from misstep.records import Action, Request, Run
+from misstep.system.controls.independence import OPEN_QUESTION
 
 DROP = 0.3
 RECOVERY = 0.2
@@ -99,13 +100,14 @@ class SimulatedModel:
     """Plays the agents, and judges that name the culprit with the chance `accuracy`, or another step."""
 
     def __init__(self, world: World, accuracy: float = 0.0) -> None:
-        self.world, self.accuracy, self.other_calls = world, accuracy, 0
+        self.world, self.accuracy, self.other_calls, self.control_calls = world, accuracy, 0, 0
 
     async def complete(self, request: Request, seed: int, usage: Usage) -> Action:
         rng, text = random.Random(seed), request.messages[-1].text
         if "response_format" in request.options.fields:
             self.other_calls += 1
             return Action(self._opinion(text, rng))
+        self.control_calls += text == OPEN_QUESTION
         lines = text.split("\n")[1:]
         moves = self.world.moves(len(lines), lines[-1].split()[1] if lines else "fine")
         state = rng.choices(list(moves), list(moves.values()))[0]

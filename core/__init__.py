@@ -17,19 +17,24 @@ if TYPE_CHECKING:
     from misstep.records import Step, Task, TaskView
     from misstep.records.errors import InputError, MisstepError
     from misstep.release.release import Release, requests_of
+    from misstep.system.library import System
+    from misstep.system.results import Finding, Run
     from misstep.training.tracers import diagnose, train
 
 __all__ = [
     "Database",
     "Edit",
+    "Finding",
     "Grade",
     "InputError",
     "Instruct",
     "MisstepError",
     "Release",
     "Rewrite",
+    "Run",
     "Site",
     "Step",
+    "System",
     "Task",
     "TaskView",
     "Workspace",
@@ -53,6 +58,8 @@ _HOMES = {
     "records": ("Step", "Task", "TaskView"),
     "records.errors": ("InputError", "MisstepError"),
     "release.release": ("Release", "requests_of"),
+    "system.library": ("System",),
+    "system.results": ("Finding", "Run"),
     "training.tracers": ("diagnose", "train"),
 }
 

@@ -10,13 +10,15 @@ from misstep.models.journalling import Scope
 from misstep.records import Action, Check, Run, Tally, Task
 from misstep.records.tape import action_of
 from misstep.release.release import Release, rows_of
-from misstep.search.cases import SHARES
-from misstep.search.confirm import MOST_RESTARTS, at_worst, both_arms, controls_hold
-from misstep.search.replayer import Inconclusive, Replayer, controlled
+from misstep.search.confirm import at_worst, rerun
+from misstep.search.protocol import Inconclusive
+from misstep.search.replayer import Replayer
+from misstep.search.settle import SHARES
 from misstep.search.statistics import anytime_p, pooled
 from misstep.storage.format_1 import tape_of
 from misstep.storage.tables import read_rows
 from misstep.system.controls.job import Controls
+from misstep.system.forks import RunForks, controlled
 
 _CLAIMS = """
     WITH chosen AS (
@@ -84,13 +86,9 @@ def jobs_for(release: Release, labels: Mapping[str, Label], runs: int, seed: int
 
 async def verify_claim(runner: RecipeRunner, claim: Claim) -> Finding:
     controls = Controls(runner)
-    replayer = Replayer(runner, claim.run, controls=controls)
+    replayer = Replayer(RunForks(runner, claim.run, controls), runner.recipe.replay)
     try:
-        for restart in range(MOST_RESTARTS + 1):
-            trial = replayer.trial("verify", claim.seed, *range(restart))
-            tally = await both_arms(replayer, "verify", trial, claim.step, claim.fixed, claim.runs)
-            if await controls_hold(replayer, trial, claim.step, claim.fixed, restart == MOST_RESTARTS):
-                break
+        tally = await rerun(replayer, claim.step, claim.fixed, claim.runs, claim.seed)
         with controlled():
             await controls.require_sound_task(solved=tally.fixed_successes > 0)
     except Inconclusive as end:

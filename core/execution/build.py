@@ -71,7 +71,7 @@ class Build:
 
     def draft(self, partition: Partition, stage: str, run_id: str) -> Draft:
         if stage == "tasks":
-            self.secrets.watch([orjson.dumps(self.project.tasks_of(partition))])
+            self.secrets.watch([orjson.dumps(list(self.project.tasks_of(partition)))])
             return draft_tasks(self.store, partition)
         if stage == "labels":
             return draft_labels(self.store, partition, self.scrub, run_id)

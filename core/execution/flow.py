@@ -123,7 +123,7 @@ class Flow:
 
     async def _run(self, stage: Stage, turn: _Turn, inputs: Inputs) -> StageOutput:
         scope = replace(self._project.scope(self._domain, stage.name, turn.task), partition=self._name)
-        priority = self._priority(stage, turn.position, inputs)
+        priority = self._priority(stage, turn.position)
         job = Job(stage.work, stage.name, self._domain, turn.task, inputs, scope, priority)
         rollouts = self._project.recipe.domains[self._domain].rollouts
         killed = partial(set_aside, stage.name, self._domain, turn.task, rollouts, inputs)
@@ -137,7 +137,7 @@ class Flow:
         traces = self._project.tasks[self._domain].traces
         return ready_made(stage, traces, task.id) if traces else None
 
-    def _priority(self, stage: Stage, position: int, inputs: Inputs) -> int:
+    def _priority(self, stage: Stage, position: int) -> int:
         """Tasks go in order, but the last ones start their long searches early, so that none ends alone.
 
         Under a budget the end may never come, and whole labels count for more than a full server.
@@ -145,7 +145,4 @@ class Flow:
         budget = self._project.recipe.budget
         if budget.tokens or budget.money:
             return position
-        # A natural failure's search carries on in the stage that confirms it.
-        searching = REPAIRS.name in inputs and inputs[REPAIRS.name].cases
-        lead = REPAIRS.lead if searching else stage.lead
-        return min(position, self._progress.total - int(lead * self._pool.slots))
+        return min(position, self._progress.total - int(stage.lead * self._pool.slots))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from misstep.labelling.project import Project
 from misstep.labelling.stages.repairs import REPAIRS
-from misstep.search.priors import WAVES, Prior, SearchRecord, learn, teachers_of
+from misstep.search.priors import WAVES, Prior, learn, teachers_of
 from misstep.storage.journal import Journal
 
 
@@ -42,6 +42,6 @@ class Waves:
         for position, task in enumerate(self._project.tasks[domain].tasks[:teachers]):
             if event := self._searched.get((domain, position)):
                 await event.wait()
-            cases = self._journal().cases(self._project.scope(domain, REPAIRS.name, task).name, REPAIRS.name)
-            records += [SearchRecord.from_json(case.search) for case in cases if case.search]
+            scope = self._project.scope(domain, REPAIRS.name, task)
+            records += self._journal().searches(scope.name, REPAIRS.name)
         return await asyncio.to_thread(learn, records)

@@ -146,7 +146,7 @@ class Caller:
     async def draw(self, name: str, request: Request, seed: int) -> Action:
         """A reply from the server as it is now. The journal is neither read nor written."""
         engine = self.models.by_name[name].engine
-        return await self._spend(name, Usage(), partial(engine.complete, request, seed), "controls")
+        return await self._spend(name, Usage(), partial(engine.complete, request, seed))
 
     def remember(self, key: str, value: bytes) -> None:
         """Later jobs of this scope find it in `journalled`."""
@@ -167,10 +167,7 @@ class Caller:
         counted = model.endpoint and await model.endpoint.count_tokens(self.with_sampling(name, request))
         return counted or prompt_tokens(request)
 
-    async def _spend(
-        self, name: str, usage: Usage, call: Callable[[Usage], Awaitable[T]], purpose: str = ""
-    ) -> T:
-        """The cost is counted under `purpose`, or else under the stage."""
+    async def _spend(self, name: str, usage: Usage, call: Callable[[Usage], Awaitable[T]]) -> T:
         model = self.models.by_name[name]
         await model.slots.acquire(self.priority)
         try:
@@ -182,7 +179,7 @@ class Caller:
         finally:
             self.models.budget.charge(model.spec, usage)
             batch = self.models.outbox.batch
-            batch.spending.setdefault((name, purpose or self.stage), Usage()).add(usage)
+            batch.spending.setdefault((name, self.stage), Usage()).add(usage)
             if partition := self.scope.partition:
                 batch.by_partition.setdefault((partition, self.stage, name), Usage()).add(usage)
             model.slots.release()

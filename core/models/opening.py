@@ -41,13 +41,26 @@ class Access:
 
 @asynccontextmanager
 async def open_models(
-    specs: Mapping[str, ModelSpec], folder: Path, say: Say, wants_tools: WantsTools
+    specs: Mapping[str, ModelSpec],
+    folder: Path,
+    say: Say,
+    wants_tools: WantsTools,
+    known: dict[str, Access] | None = None,
 ) -> AsyncIterator[dict[str, Model]]:
-    """The models, by name. Engines run in this process, and everything is closed on exit."""
+    """The models, by name. Engines run in this process, and everything is closed on exit.
+
+    `known` keeps, for the next time, what the checks found and each `local` engine, which needs no stopping.
+    """
+    known = {} if known is None else known
+    new = {name: spec for name, spec in specs.items() if name not in known}
     async with AsyncExitStack() as stack:
-        access = await check_servers(specs, say, wants_tools)
-        paths = prepare_engines(specs, folder, say)
-        access |= await OwnEngines(stack, say).start(specs, paths, wants_tools)
+        await check_servers(
+            {name: specs[name] for name in known}, lambda line: None, wants_tools, spend=False
+        )
+        access = known | await check_servers(new, say, wants_tools)
+        paths = prepare_engines(new, folder, say)
+        access |= await OwnEngines(stack, say).start(new, paths, wants_tools)
+        known.update({name: access[name] for name, spec in new.items() if spec.engine != "vllm"})
         models = {name: connect(name, spec, access[name]) for name, spec in specs.items()}
         for model in models.values():
             if model.endpoint:

@@ -3,7 +3,7 @@
 import codecs
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -11,10 +11,11 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
-from misstep.recipe.base import KeyProblem
+from misstep.recipe.base import KeyProblem, Section
 from misstep.recipe.recipe import Recipe
 from misstep.records.errors import InputError, suggest
 
+S = TypeVar("S", bound=Section)
 MAX_BYTES = 2**20
 MAX_VALUES = 100_000
 MAX_DEPTH = 40
@@ -61,11 +62,16 @@ def load_recipe(path: Path) -> Recipe:
 
 
 def recipe_from(data: dict[str, Any]) -> Recipe:
+    return section_from(Recipe, data, "The recipe")
+
+
+def section_from(section: type[S], data: dict[str, Any], where: str) -> S:
+    """`where` begins the message for a mistake."""
     try:
-        return Recipe.model_validate(data)
+        return section.model_validate(data)
     except ValidationError as error:
         keys, problem = _explain(error.errors()[0])
-        raise InputError(f"The recipe: {'.'.join(map(str, keys))}: {problem}") from None
+        raise InputError(": ".join(filter(None, [where, ".".join(map(str, keys)), problem]))) from None
 
 
 def _read(path: Path) -> str:

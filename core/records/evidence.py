@@ -1,6 +1,6 @@
 """The experiments and opinions that a label rests on."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 from misstep.records.errors import ErrorKind
@@ -29,6 +29,12 @@ Unresolved = Literal[
     "ungraded",
     "rejected",
 ]
+FAILED_CONTROL: dict[Control, Unresolved] = {
+    "fork": "unfaithful_fork",
+    "independence": "not_independent",
+    "model": "model_changed",
+}
+"""Why a run is unresolved when a control fails. A task whose grader is unsound has no runs."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,9 +80,98 @@ class Tally:
 
 
 @dataclass(frozen=True, slots=True)
+class Chance:
+    """How many of the replays from just before a step succeeded."""
+
+    step: int
+    successes: int
+    runs: int
+
+
+@dataclass(frozen=True, slots=True)
+class Drop:
+    step: int
+    before: float
+    after: float
+
+
+@dataclass(frozen=True, slots=True)
+class Mistake:
+    """A step at which a trial told the run's own action from a fixed one."""
+
+    step: int
+    fixed: Action
+    repair_source: str
+    trial: str
+    tally: Tally
+    p_value: float
+    reason: str | None = None
+    """The analyzer's, if it wrote the fix."""
+
+
+@dataclass(frozen=True, slots=True)
+class Planted:
+    """The fault that an injected run failed from. It is yet to be confirmed."""
+
+    task_id: str
+    run_id: str
+    parent_id: str
+    fault: str
+    step: int
+    original: Action
+    failure_mode: str | None = None
+    reason: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Confirmed:
+    """A failed run whose decisive mistake is proven."""
+
+    task_id: str
+    run_id: str
+    mistake: Mistake
+    shape: Shape = "unknown"
+    other_drops: tuple[int, ...] = ()
+    """The other steps at which a drop in the chance of success was confirmed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Unsettled:
+    """A failed run that replay gave no label."""
+
+    task_id: str
+    run_id: str
+    why: Unresolved
+    detail: str
+    error: ErrorKind | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class SourceLabel:
+    """The label that an imported run came with."""
+
+    task_id: str
+    run_id: str
+    step: int
+    failure_mode: str | None = None
+    reason: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Reviewed:
+    """A step that a review named, once replay has confirmed it."""
+
+    task_id: str
+    run_id: str
+    mistake: Mistake
+
+
+@dataclass(frozen=True, slots=True)
 class Explanation:
     """What a model said of a confirmed step. It is no evidence, and its errors are not those of a run."""
 
+    task_id: str
+    run_id: str
     model: str
     """Its public name, since the recipe may no longer have it."""
     reason: str | None = None
@@ -86,58 +181,28 @@ class Explanation:
 
 
 @dataclass(frozen=True, slots=True)
-class Moved:
-    """A step that a review named, once replay has confirmed it."""
-
-    step: int
-    fixed: Action
-    repair_source: str
-    trial: str
-    tally: Tally
-    p_value: float
+class Hint:
+    source: str
+    position: int
+    """Among the run's model steps."""
+    weight: float
 
 
 @dataclass(frozen=True, slots=True)
-class Case:
-    """A failed run and what is known of its decisive step: a candidate, a confirmed label, or neither."""
+class Searched:
+    """One search up to its first candidate. Later searches learn their priors from these."""
 
     task_id: str
     run_id: str
-    origin: Literal["natural", "injected", "imported"]
-    step: int | None = None
-    fixed: Action | None = None
-    repair_source: str | None = None
-    parent_id: str | None = None
-    fault: str | None = None
-    failure_mode: str | None = None
-    reason: str | None = None
-    trial: str | None = None
-    tally: Tally | None = None
-    p_value: float | None = None
-    unresolved: Unresolved | None = None
-    detail: str | None = None
-    error: ErrorKind | None = None
-    steered_by: tuple[str, ...] = ()
-    """The kinds of hint that steered the search: `siblings`, `analyzer`, `judges`, `tracer`."""
-    search: str | None = None
-    """What the search was told and what it saw, as JSON. Later waves learn their priors from it."""
-    shape: Shape = "unknown"
-    other_drops: tuple[int, ...] = ()
-    """The other steps at which a drop in the chance of success was confirmed."""
-    explanation: Explanation | None = None
-    moved: Moved | None = None
-
-    @property
-    def as_moved(self) -> "Case":
-        """The label at the reviewed step. What was said of another step does not hold for it."""
-        assert self.moved
-        proof = {name: getattr(self.moved, name) for name in Moved.__slots__}
-        bare = Case(self.task_id, self.run_id, self.origin, parent_id=self.parent_id, fault=self.fault)
-        return replace(bare, steered_by=self.steered_by, **proof)
-
-    @property
-    def confirmed(self) -> bool:
-        return self.tally is not None and self.unresolved is None
+    steered_by: tuple[str, ...]
+    """The kinds of hint that it followed: `siblings`, `analyzer`, `judges`, `tracer`."""
+    hints: tuple[Hint, ...]
+    """Also those that it did not follow, which earn their record here."""
+    wins: tuple[int, ...]
+    losses: tuple[int, ...]
+    """Both are by position."""
+    collapse: int | None = None
+    """The position at which the run lost all but a little of its chance."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -171,8 +236,6 @@ class Vote:
     """The reply that could not be parsed."""
     error: ErrorKind | None = None
     detail: str | None = None
-    equal_weight: bool = False
-    """True of a vote from format 1, which did not weigh judges. Its run keeps the consensus that it had."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,117 +1,173 @@
 """The rows that the labels stage makes and a release holds. A change here needs a new format version."""
 
+from dataclasses import dataclass, field
+from typing import Literal
+
 import pyarrow as pa
 
+from misstep.records import Action, Arm, Chance, Drop, Outcome, Shape, Step, Unresolved
+from misstep.records.arrow import schema_of
 from misstep.records.ids import digest
-from misstep.records.schemas import ACTION, FLAG, INT, REAL, TAPE, TEXT, list_of, schema, struct
+from misstep.records.tape import EntryRow, MessageRow, OptionsRow
 
 SPLITS = ("train", "validation", "test")
-STEP = struct(index=INT, agent=TEXT, kind=TEXT, content=TEXT, tool_calls=TEXT, cut=FLAG, diff=TEXT)
-
-_RUN = {
-    "id": TEXT,
-    "domain": TEXT,
-    "task_id": TEXT,
-    "question": TEXT,
-    "gold_answer": TEXT,
-    "final_answer": TEXT,
-    "steps": list_of(STEP),
-}
-_LABEL = {
-    "decisive_step": INT,
-    "decisive_agent": TEXT,
-    "origin": TEXT,
-    "evidence": TEXT,
-    "failure_mode": TEXT,
-    "reason": TEXT,
-    "reason_source": TEXT,
-    "fixed_content": TEXT,
-    "repair_source": TEXT,
-    "faulty_successes": INT,
-    "faulty_runs": INT,
-    "fixed_successes": INT,
-    "fixed_runs": INT,
-    "p_value": REAL,
-    "replay_model": TEXT,
-    "credit": TEXT,
-}
-CHANCE = list_of(struct(step=INT, successes=INT, runs=INT))
-_MEASURED = {
-    "chance": CHANCE,
-    "drops": list_of(struct(step=INT, before=REAL, after=REAL)),
-    "shape": TEXT,
-    "steered_by": list_of(TEXT),
-    "mode_source": TEXT,
-    "explained_mode": TEXT,
-}
-LABEL_COLUMNS = {
-    name: kind
-    for name, kind in (_LABEL | _MEASURED).items()
-    if name not in ("origin", "credit", "steered_by")
-}
-"""All that a review may change, and so all that `original` keeps."""
-_REVIEW = {"review": TEXT, "review_note": TEXT, "original": struct(**LABEL_COLUMNS)}
-_COPIES = {"rollouts": INT}
-SINCE_FORMAT_2 = _MEASURED | _REVIEW | _COPIES
-"""The columns of runs that format 1 lacks."""
-_HISTORY = {"fault": TEXT, "parent_id": TEXT, "steps_tested": list_of(INT)}
-_PROVENANCE = {"batch": INT, "dagster_run_id": TEXT}
-_OF_RUN = {"run_id": TEXT, "domain": TEXT, "task_id": TEXT}
-_REPLAY = {
-    "purpose": TEXT,
-    "trial": TEXT,
-    "step": INT,
-    "arm": TEXT,
-    "index": INT,
-    "outcome": TEXT,
-    "final_answer": TEXT,
-}
-
-CORE_CONFIGS: dict[str, pa.Schema] = {
-    "failures": schema(**_RUN, **_LABEL, **SINCE_FORMAT_2, **_HISTORY, **_PROVENANCE),
-    "successes": schema(**_RUN, **_COPIES, **_PROVENANCE),
-    "unresolved": schema(
-        **_RUN, origin=TEXT, why=TEXT, detail=TEXT, **_REVIEW, **_COPIES, **_HISTORY, **_PROVENANCE
-    ),
-    "replays": schema(**_OF_RUN, **_REPLAY, content=TEXT, calls=INT, error=TEXT, detail=TEXT),
-    "branches": schema(**_OF_RUN, **_REPLAY, steps=list_of(STEP)),
-    "votes": schema(
-        **_OF_RUN,
-        judge=INT,
-        model=TEXT,
-        protocol=TEXT,
-        step=INT,
-        agent=TEXT,
-        failure_mode=TEXT,
-        reason=TEXT,
-        abstention=TEXT,
-        reply=TEXT,
-    ),
-    "tapes": schema(**_OF_RUN, context=TEXT, hidden=TEXT, **TAPE, fixed=ACTION),
-    "snapshots": schema(**_OF_RUN, name=TEXT, data=pa.binary()),
-}
 RUN_CONFIGS = ("failures", "successes", "unresolved")
+Origin = Literal["natural", "injected", "imported"]
+Evidence = Literal["replay", "consensus", "source", "review"]
 
-LABEL_TABLES: dict[str, pa.Schema] = {
-    "runs": schema(
-        **_RUN,
-        **_LABEL,
-        **SINCE_FORMAT_2,
-        **_HISTORY,
-        **_PROVENANCE,
-        status=TEXT,
-        why=TEXT,
-        detail=TEXT,
-        explainer=TEXT,
-        explainer_problem=TEXT,
-        equal_weights=FLAG,
-        split=TEXT,
+
+@dataclass(kw_only=True)
+class Label:
+    """All that a review may change, and so all that `original` keeps."""
+
+    decisive_step: int | None = None
+    decisive_agent: str | None = None
+    evidence: Evidence | None = None
+    failure_mode: str | None = None
+    reason: str | None = None
+    reason_source: str | None = None
+    fixed_content: str | None = None
+    repair_source: str | None = None
+    faulty_successes: int | None = None
+    faulty_runs: int | None = None
+    fixed_successes: int | None = None
+    fixed_runs: int | None = None
+    p_value: float | None = None
+    replay_model: str | None = None
+    chance: list[Chance] = field(default_factory=list)
+    drops: list[Drop] = field(default_factory=list)
+    shape: Shape = "unknown"
+    mode_source: str | None = None
+    explained_mode: str | None = None
+
+
+@dataclass(kw_only=True)
+class _Transcript:
+    id: str
+    domain: str
+    task_id: str
+    question: str
+    gold_answer: str
+    final_answer: str
+    steps: list[Step]
+
+
+@dataclass(kw_only=True)
+class RunRow(Label, _Transcript):
+    """One distinct run, with its label or the reason that it has none. Its `status` decides its config."""
+
+    origin: Origin | None = None
+    credit: str | None = None
+    steered_by: list[str] = field(default_factory=list)
+    review: str | None = None
+    review_note: str | None = None
+    original: Label | None = None
+    rollouts: int
+    fault: str | None = None
+    parent_id: str | None = None
+    steps_tested: list[int] = field(default_factory=list)
+    batch: int
+    dagster_run_id: str
+    status: Literal["success", "labelled", "unresolved"] = "success"
+    why: Unresolved | None = None
+    detail: str | None = None
+    explainer: str | None = None
+    explainer_problem: str | None = None
+
+
+@dataclass(kw_only=True)
+class _OfRun:
+    run_id: str
+    domain: str
+    task_id: str
+
+
+@dataclass(kw_only=True)
+class _Continuation(_OfRun):
+    purpose: str
+    trial: str
+    step: int
+    arm: Arm
+    index: int
+    outcome: Outcome
+    final_answer: str
+
+
+@dataclass(kw_only=True)
+class ReplayRow(_Continuation):
+    content: str | None
+    calls: int
+    error: str | None
+    detail: str | None
+
+
+@dataclass(kw_only=True)
+class BranchRow(_Continuation):
+    steps: list[Step]
+
+
+@dataclass(kw_only=True)
+class VoteRow(_OfRun):
+    judge: int
+    model: str
+    protocol: str
+    step: int | None
+    agent: str | None
+    failure_mode: str | None
+    reason: str | None
+    abstention: str | None
+    reply: str | None
+
+
+@dataclass(kw_only=True)
+class TapeRow(_OfRun):
+    context: str
+    hidden: str
+    tape: list[EntryRow]
+    messages: list[MessageRow]
+    texts: list[str]
+    options: list[OptionsRow]
+    fixed: Action | None
+
+
+@dataclass(kw_only=True)
+class SnapshotRow(_OfRun):
+    name: str
+    data: bytes
+
+
+def _run_columns(*names: str) -> pa.Schema:
+    """The transcript, then these columns, then where the run came from."""
+    columns = [*schema_of(_Transcript).names, *names, "batch", "dagster_run_id"]
+    return pa.schema([schema_of(RunRow).field(name) for name in columns])
+
+
+LABEL_COLUMNS = tuple(schema_of(Label).names)
+_REVIEW_AND_HISTORY = ("review", "review_note", "original", "rollouts", "fault", "parent_id", "steps_tested")
+CORE_CONFIGS: dict[str, pa.Schema] = {
+    "failures": _run_columns(
+        *("decisive_step", "decisive_agent", "origin", "evidence", "failure_mode", "reason", "reason_source"),
+        *(
+            "fixed_content",
+            "repair_source",
+            "faulty_successes",
+            "faulty_runs",
+            "fixed_successes",
+            "fixed_runs",
+        ),
+        *("p_value", "replay_model", "credit", "chance", "drops", "shape", "steered_by"),
+        *("mode_source", "explained_mode", *_REVIEW_AND_HISTORY),
     ),
-    **{
-        name: CORE_CONFIGS[name].append(pa.field("split", TEXT))
-        for name in ("replays", "branches", "votes", "tapes")
-    },
+    "successes": _run_columns("rollouts"),
+    "unresolved": _run_columns("origin", "why", "detail", *_REVIEW_AND_HISTORY),
+    "replays": schema_of(ReplayRow),
+    "branches": schema_of(BranchRow),
+    "votes": schema_of(VoteRow),
+    "tapes": schema_of(TapeRow),
+    "snapshots": schema_of(SnapshotRow),
 }
+_LANDED = {"runs": RunRow, "replays": ReplayRow, "branches": BranchRow, "votes": VoteRow, "tapes": TapeRow}
+LABEL_TABLES = {name: schema_of(row).append(pa.field("split", pa.string())) for name, row in _LANDED.items()}
 """What the labels stage lands. The judges' weights, and so their consensus, need every partition."""
 
 

@@ -100,12 +100,14 @@ class Run:
     feedback: str = ""
     """What the grader said, or what went wrong."""
     error: ErrorKind | None = None
-    cached_verdict: bool = False
-    """Whether the outcome may be another run's. Format 1 reused a verdict for runs with the same answer."""
 
     @property
     def steps(self) -> list[Step]:
         return [step_of(index, entry) for index, entry in enumerate(self.tape)]
+
+    @property
+    def model_steps(self) -> list[int]:
+        return [index for index, entry in enumerate(self.tape) if entry.by_model]
 
     @property
     def signature(self) -> str:

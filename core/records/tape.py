@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, fields, replace
 from itertools import takewhile
-from typing import Any
+from typing import Any, TypedDict
 
 import orjson
 
@@ -12,14 +12,16 @@ from misstep.records.messages import (
     Action,
     Finish,
     Message,
+    MessageRole,
     Options,
     Part,
+    PartKind,
     Provider,
     Request,
     ToolCall,
     ToolSchema,
 )
-from misstep.records.runs import Entry
+from misstep.records.runs import Encoding, Entry, Kind, Role
 
 Row = dict[str, Any]
 Tape = tuple[Entry, ...]
@@ -28,9 +30,62 @@ Tape = tuple[Entry, ...]
 # Where a text only grows at its end, its earlier pieces stay the same.
 # Each request lists its pieces, so smaller ones would make the tape of a long run grow faster.
 _PIECE = re.compile(r".{1,2048}[^\n]{0,2048}\S*\n?", re.S)
-_ENTRY_FIELDS = ("agent", "kind", "model", "seed", "began", "ended", "edited", "encoding", "role", "diff")
-_SNAPSHOT_FIELDS = ("snapshot", "opening_snapshot")
 _FINISH_FIELDS = tuple(each.name for each in fields(Finish))
+
+
+class RequestRow(TypedDict):
+    options: int
+    kept: int
+    added: list[int]
+
+
+class EntryRow(TypedDict):
+    agent: str
+    kind: Kind
+    action: Action
+    request: RequestRow | None
+    model: str | None
+    seed: int | None
+    began: int
+    ended: int
+    edited: bool
+    encoding: Encoding
+    role: Role
+    snapshot: str | None
+    opening_snapshot: str | None
+    diff: str | None
+
+
+class PartRow(TypedDict):
+    kind: PartKind
+    id: str
+    name: str
+    pieces: list[int]
+
+
+class MessageRow(TypedDict):
+    role: MessageRole
+    parts: list[PartRow]
+    provider: Provider | None
+
+
+class OptionsRow(TypedDict):
+    protocol: str
+    fields: str
+    tools: str
+    temperature: float | None
+
+
+class PackedTape(TypedDict):
+    """The columns that `pack_tape` fills."""
+
+    tape: list[EntryRow]
+    messages: list[MessageRow]
+    texts: list[str]
+    options: list[OptionsRow]
+
+
+_COPIED = [name for name in EntryRow.__annotations__ if name not in ("action", "request")]
 
 
 class MessagePool:
@@ -105,7 +160,7 @@ def pack_tape(tape: Tape, clean: Callable[[str], str] | None = None) -> Row:
         return {"options": at, "kept": kept, "added": own[kept:]}
 
     entries = [
-        {name: getattr(entry, name) for name in (*_ENTRY_FIELDS, *_SNAPSHOT_FIELDS)}
+        {name: getattr(entry, name) for name in _COPIED}
         | {
             "action": action_row(entry.action),
             "request": entry.request and request_row(entry.agent, entry.request),
@@ -143,7 +198,7 @@ def unpack_tape(row: Mapping[str, Any]) -> Tape:
             kept = previous.get(entry["agent"], ())[: asked["kept"]]
             previous[entry["agent"]] = own = (*kept, *(messages[n] for n in asked["added"]))
             request = Request(own, options[asked["options"]])
-        own_fields = {name: entry[name] for name in (*_ENTRY_FIELDS, *_SNAPSHOT_FIELDS)}
+        own_fields = {name: entry[name] for name in _COPIED}
         tape.append(Entry(action=action, request=request, **own_fields))
     return tuple(tape)
 
@@ -179,8 +234,11 @@ def _provider_of(row: Row | None) -> Provider | None:
 
 def _options_row(options: Options) -> Row:
     tools = orjson.dumps(options.tools).decode()
-    return {"protocol": options.protocol, "fields": options.fields, "tools": tools} | {
-        "temperature": options.temperature
+    return {
+        "protocol": options.protocol,
+        "fields": options.fields,
+        "tools": tools,
+        "temperature": options.temperature,
     }
 
 

@@ -81,9 +81,6 @@ def assemble(build: Build) -> Release:
             configs=tallies.rows_by_split(files),
             files=files,
             adaptations=build.adaptations(),
-            cached_verdicts=sorted(
-                {p.domain for p, r in labelled.items() if r["rollouts"].counts["cached_verdicts"]}
-            ),
             shards=shards,
             code={name: build.project.code[name] for name in domains},
             review=reviews_in(connection, recipe.decisions) if recipe.review else None,

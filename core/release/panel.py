@@ -16,7 +16,7 @@ from misstep.storage.tables import Row
 _STEERED = "list_contains(steered_by, 'judges')"
 # A task is known by its text, as for the splits, because several domains may hold it.
 _RUNS = """
-    SELECT id, domain, origin, decisive_step, equal_weights, cast_votes,
+    SELECT id, domain, origin, decisive_step, cast_votes,
         hash(lower(trim(regexp_replace(question, '\\s+', ' ', 'g')))) AS task
     FROM {runs} JOIN (
         SELECT run_id, list({vote} ORDER BY judge) AS cast_votes FROM {votes} GROUP BY run_id
@@ -126,7 +126,7 @@ class WeightedPanel:
         return rows_of(self._connection, _SCORED)
 
     def _agreed(self, run: Row, steps: list[int | None]) -> int | None:
-        weights = None if run["equal_weights"] else self._records.weights(without=run["task"])
+        weights = self._records.weights(without=run["task"])
         return agreed_step(steps, self._recipe.judges.quorum, weights)
 
     def _admission(self, score: _Score) -> Admission:

@@ -2,12 +2,28 @@
 
 import pyarrow as pa
 
-from misstep.records.rows import CORE_CONFIGS, RUN_CONFIGS, SINCE_FORMAT_2
-from misstep.records.schemas import FLAG, INT, TEXT, list_of, schema, struct
+from misstep.records.rows import CORE_CONFIGS, RUN_CONFIGS
 from misstep.release.views import BRANCH_VIEW_SCHEMAS, VIEW_SCHEMAS
 
 RELEASE_VERSION = 2
 CONFIGS: dict[str, pa.Schema] = CORE_CONFIGS | VIEW_SCHEMAS | BRANCH_VIEW_SCHEMAS
+
+TEXT, INT, FLAG = pa.string(), pa.int64(), pa.bool_()
+SINCE_FORMAT_2 = ("chance", "drops", "shape", "steered_by", "mode_source", "explained_mode")
+SINCE_FORMAT_2 += ("review", "review_note", "original", "rollouts")
+
+
+def schema(**columns: pa.DataType) -> pa.Schema:
+    return pa.schema(columns.items())
+
+
+def struct(**fields: pa.DataType) -> pa.DataType:
+    return pa.struct(fields.items())
+
+
+def list_of(item: pa.DataType) -> pa.DataType:
+    return pa.list_(pa.field("element", item))
+
 
 _STEPS_1 = pa.field("steps", list_of(struct(index=INT, agent=TEXT, kind=TEXT, content=TEXT, tool_calls=TEXT)))
 _ACTION_1 = struct(text=TEXT, calls=list_of(struct(id=TEXT, name=TEXT, arguments=TEXT)))

@@ -16,7 +16,6 @@ from misstep.labelling.project import Partition
 from misstep.recipe.labelling import ReplaySpec
 from misstep.records.ids import file_sha256
 from misstep.records.rows import SPLITS
-from misstep.records.schemas import INT, TEXT, schema
 from misstep.records.scrub import Scrubber
 from misstep.release.joining import Block
 from misstep.release.manifest import File
@@ -31,7 +30,7 @@ from misstep.storage.partitions import Store
 from misstep.storage.tables import Row, TableWriter, in_order, read_rows, row_groups, writing
 
 FILE_BYTES = 512 * 2**20
-_CONSENSUS = schema(id=TEXT, step=INT, mode=TEXT, reason=TEXT)
+_CONSENSUS = pa.schema({"id": pa.string(), "step": pa.int64(), "mode": pa.string(), "reason": pa.string()})
 _WITH_CONSENSUS = """
     SELECT * FROM runs WHERE id NOT IN (SELECT id FROM agreed)
     UNION ALL SELECT runs.* REPLACE (

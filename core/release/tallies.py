@@ -104,7 +104,7 @@ def controls(connection: Database, store: Store, labelled: Labelled) -> ControlR
         for stage in (name for name, receipt in receipts.items() if "checks" in receipt.files):
             own = [Check(**row) for row in read_rows(store.path(partition, stage, "checks"))]
             checks += [(partition.domain, check) for check in own]
-            tried |= {(partition.domain, check.task_id) for check in own if stage == "replays"}
+            tried |= {(partition.domain, check.task_id) for check in own if stage != "rollouts"}
     report = ControlReport.of(checks)
     sql = "SELECT domain, task_id, count(*) FROM failures WHERE evidence = 'replay' GROUP BY ALL"
     labels = connection.execute(sql).fetchall()

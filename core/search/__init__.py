@@ -1,1 +1,1 @@
-"""Finding and confirming the decisive step by experiment."""
+"""Finds and proves a failed run's decisive step. `protocol` is all that it needs of the run."""

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from misstep.records import Replay, Run, Unresolved
-from misstep.search.replayer import Inconclusive, errors, successes
+from misstep.search.protocol import Inconclusive
+from misstep.search.replayer import errors, successes, too_many
 
 MOST_LOST = 0.25
 
@@ -16,7 +17,7 @@ def require_sound_label(replays: Sequence[Replay], step: int) -> None:
     for side in (before, after):
         lost = errors(side)
         if len(lost) > max(MOST_LOST * len(side), 1):
-            raise Inconclusive.of(lost)
+            raise too_many(lost)
 
 
 def hidden_chance(replays: Sequence[Replay], rollouts: Sequence[Run], why: Unresolved) -> Inconclusive | None:
@@ -29,7 +30,7 @@ def hidden_chance(replays: Sequence[Replay], rollouts: Sequence[Run], why: Unres
         own = [replay for replay in replays if replay.step == step and replay.arm != "faulty"]
         lost = errors(own)
         if len(lost) > successes(own) and len(lost) >= share * len(own):
-            return Inconclusive.of(lost)
+            return too_many(lost)
     failed = [run for run in rollouts if run.error]
     succeeded = sum(run.outcome == "success" for run in rollouts)
     if len(failed) > succeeded and len(failed) >= share * len(rollouts):

@@ -5,11 +5,10 @@ A prior decides only where a search looks and when it proposes a step. The exact
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
 
 import numpy as np
-from pydantic import TypeAdapter
 
+from misstep.records import Searched
 from misstep.search.belief import COLLAPSE, SETBACK, Belief, Family, Floats, Weights
 
 WAVES = {8: 8, 72: 72, 2000: 216}
@@ -47,30 +46,6 @@ class Prior:
         return self.coefficients.get(source, 0) + self.coefficients.get(f"near {source}", 0) > 0.1
 
 
-@dataclass(frozen=True)
-class SearchRecord:
-    """One search up to its first candidate, as `Case.search` stores it."""
-
-    prior: Prior
-    hints: Hints
-    """Also those that did not steer it, which earn their record here."""
-    wins: list[int]
-    losses: list[int]
-    collapse: int | None = None
-
-    def to_json(self) -> str:
-        return _adapter().dump_json(self).decode()
-
-    @staticmethod
-    def from_json(text: str) -> "SearchRecord":
-        return _adapter().validate_json(text)
-
-
-@cache
-def _adapter() -> TypeAdapter[SearchRecord]:
-    return TypeAdapter(SearchRecord)
-
-
 def teachers_of(position: int) -> int:
     """How many of a domain's first tasks the task at this position learns from."""
     return max((size for first, size in WAVES.items() if first <= position), default=0)
@@ -80,17 +55,20 @@ def setback_places(collapse: int) -> Floats:
     return np.append(NEARNESS ** np.arange(collapse, 0, -1), 0)
 
 
-def learn(records: Sequence[SearchRecord]) -> Prior:
+def learn(records: Sequence[Searched]) -> Prior:
     """Expectation-maximisation on the searches' probes, however each search chose them."""
     records, prior = records[:MOST_SEARCHES], Prior()
+    if not records:
+        return prior
     counts = [(np.array(each.wins, float), np.array(each.losses, float)) for each in records]
-    features = [_features(len(each.wins), each.hints) for each in records]
-    for _ in range(ROUNDS if records else 0):
+    hints = [_hints_of(each) for each in records]
+    features = [_features(len(each.wins), own) for each, own in zip(records, hints, strict=True)]
+    for _ in range(ROUNDS):
         collapses, setbacks = _Sums(COLLAPSE), _Sums(SETBACK)
         culprits = []
-        for record, (wins, losses) in zip(records, counts, strict=True):
-            places = prior.places(len(wins), record.hints)
-            collapses.add(belief := Belief.of(COLLAPSE, prior.collapse, places, wins, losses))
+        for record, own_hints, (wins, losses) in zip(records, hints, counts, strict=True):
+            belief = Belief.of(COLLAPSE, prior.collapse, prior.places(len(wins), own_hints), wins, losses)
+            collapses.add(belief)
             culprits.append(belief.culprits)
             if record.collapse:
                 setbacks.add(Belief.of(SETBACK, prior.setback, setback_places(record.collapse), wins, losses))
@@ -98,6 +76,13 @@ def learn(records: Sequence[SearchRecord]) -> Prior:
     # Where many tasks are hopeless, the others must not be given up any sooner for it.
     no_drop = min(prior.collapse.no_drop, COLLAPSE.no_drop)
     return replace(prior, collapse=replace(prior.collapse, no_drop=no_drop))
+
+
+def _hints_of(record: Searched) -> Hints:
+    hints: Hints = {}
+    for hint in record.hints:
+        hints.setdefault(hint.source, {})[hint.position] = hint.weight
+    return hints
 
 
 class _Sums:

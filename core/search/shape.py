@@ -1,8 +1,8 @@
 """`effort: thorough`: measures whether a labelled run lost its chance at that step alone, or in stages."""
 
-import asyncio
 from bisect import bisect_right
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -10,9 +10,10 @@ from misstep.records import Shape, Tally
 from misstep.search.belief import SMALLEST_DROP
 from misstep.search.chance import counted
 from misstep.search.chance_model import ChanceModel
-from misstep.search.confirm import FEWEST_RUNS, pairs_needed, tally_of
-from misstep.search.replayer import Inconclusive, Replayer
-from misstep.search.statistics import FUTILITY, anytime_p, prob_effect_at_least
+from misstep.search.confirm import Schedule, both_arms, grow
+from misstep.search.protocol import Inconclusive
+from misstep.search.replayer import Replayer
+from misstep.search.statistics import anytime_p
 
 # The measuring may cost this many times `max_search`, and the test of a drop this many times `max_runs`.
 SEARCHES, RUNS = 12, 5
@@ -52,13 +53,13 @@ class _Survey:
     def __init__(self, replayer: Replayer, step: int, tally: Tally) -> None:
         self._replayer, self._sites, self._tally = replayer, replayer.sites, tally
         self._label = bisect_right(self._sites, step) - 1
-        self._spec = replayer.runner.recipe.replay
+        self._spec = replayer.spec
         self._calls_left = SEARCHES * self._spec.max_search * len(self._sites)
 
     async def measure(self, natural: bool) -> Measured:
         real = not natural or await self._label_is_a_drop()
         shape, other = await self._other_drop()
-        confirmed = sorted([*[self._label] * real, *other])
+        confirmed = sorted([self._label, *other]) if real else other
         model = self._model()
         means = model.means
         large = [at for at in confirmed if at == self._label or model.fell_by(at, SMALLEST_DROP) >= 0.5]
@@ -68,13 +69,13 @@ class _Survey:
 
     async def _label_is_a_drop(self) -> bool:
         """A repair can rescue a run at a step that cost it little, because it had little left."""
-        while 1 - SURE < (fell := self._model().fell_by(self._label, REAL_DROP)) < SURE:
-            if self._calls_left <= 0:
-                break
+        while True:
+            fell = self._model().fell_by(self._label, REAL_DROP)
+            if self._calls_left <= 0 or not 1 - SURE < fell < SURE:
+                return fell >= 0.9
             _, runs = counted(self._replayer.replays, self._sites)
             sides = self._sites[self._label : self._label + 2]
             await self._probe(sides[-1] if 2 * runs[sides[-1]] < runs[sides[0]] else sides[0])
-        return fell >= 0.9
 
     async def _other_drop(self) -> tuple[Shape, list[int]]:
         shares, tried = iter(SHARES), set()
@@ -94,22 +95,19 @@ class _Survey:
     async def _confirms(self, at: int, share: float) -> bool:
         """The exact test again, on fresh replays: the step asked anew, against the step as it was."""
         replayer, step = self._replayer, self._sites[at]
-        trial, size, most = replayer.trial("drop", step), FEWEST_RUNS, RUNS * self._spec.max_runs
+        trial = replayer.trial("drop", step)
 
         def passes(tally: Tally) -> bool:
             return anytime_p(tally, share) <= self._spec.alpha
 
-        while True:
-            after, before = await asyncio.gather(
-                replayer.arm("shape", trial, step, "faulty", replayer.run.tape[step].action, range(size)),
-                replayer.arm("shape", trial, step, "resampled", None, range(size)),
-            )
-            tally = tally_of(after, before)
-            more = None if passes(tally) else pairs_needed(tally, most - size, passes)
-            if more is None or prob_effect_at_least(tally, REAL_DROP) < FUTILITY:
-                self._calls_left -= 2 * size * (len(self._sites) - at)
-                return passes(tally) and self._model().fell_by(at, SOUGHT_DROP) >= 0.5
-            size = min(size + max(more, size // 4), most)
+        tally, size = await grow(
+            partial(both_arms, replayer, "shape", trial, step, None),
+            passes,
+            Schedule(RUNS * self._spec.max_runs, REAL_DROP, growth=4),
+            done=lambda tally, size: passes(tally),
+        )
+        self._calls_left -= 2 * size * (len(self._sites) - at)
+        return passes(tally) and self._model().fell_by(at, SOUGHT_DROP) >= 0.5
 
     def _model(self) -> ChanceModel:
         wins, runs = counted(self._replayer.replays, self._sites)

@@ -23,14 +23,17 @@ def compatible(run: Run, sibling: Run, step: int) -> bool:
     )
 
 
-def partings(run: Run, siblings: Sequence[Run]) -> set[int]:
+def partings(run: Run, siblings: Sequence[Run]) -> list[int]:
     """For each successful sibling, the first step at which it did something else in substance."""
     found = set()
     for sibling in siblings:
-        if sibling.outcome == "success":
-            pairs = enumerate(zip(run.tape, sibling.tape, strict=False))
-            found.add(next((i for i, (ours, theirs) in pairs if _substance(ours) != _substance(theirs)), -1))
-    return found - {-1}
+        if sibling.outcome != "success":
+            continue
+        for step, (ours, theirs) in enumerate(zip(run.tape, sibling.tape, strict=False)):
+            if _substance(ours) != _substance(theirs):
+                found.add(step)
+                break
+    return sorted(found)
 
 
 def _substance(entry: Entry) -> tuple[str, object]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 import orjson
@@ -11,7 +12,7 @@ import pyarrow as pa
 from misstep.labelling.project import Partition
 from misstep.labelling.stages import STAGES
 from misstep.labelling.stages.base import StageOutput
-from misstep.labelling.stages.labels import COUNTS, label_task
+from misstep.labelling.stages.labels import COUNTS, TaskLabels
 from misstep.records import Task
 from misstep.records.compression import decompress
 from misstep.records.rows import LABEL_TABLES
@@ -57,21 +58,16 @@ def draft_labels(store: Store, partition: Partition, scrub: Scrubber, run_id: st
     counts, tasks = Counter(dict.fromkeys(COUNTS, 0)), project.tasks_of(partition)
     with _writers(folder, LABEL_TABLES) as writers, closing(Journal(store.journal)) as journal:
         for task, outputs in zip(tasks, store.outputs(partition, STAGES, tasks), strict=True):
-            tables, counted = label_task(project, partition, task, outputs, scrub, run_id)
-            counts.update(counted)
-            for name, rows in tables.items():
-                for row in _whole_rows(name, rows, journal):
-                    _add_scrubbed(writers[name], row, scrub)
+            labels = TaskLabels(project, partition, task, outputs, scrub, run_id)
+            for name, row in labels.rows(partial(_branch_steps, journal)):
+                _add_scrubbed(writers[name], vars(row) | {"split": labels.split}, scrub)
+            counts.update(labels.counts)
     return _draft(folder, writers, dict(counts))
 
 
-def _whole_rows(table: str, rows: Iterable[Row], journal: Journal) -> Iterator[Row]:
-    """Gives each branch its steps, one at a time. A branch that the journal no longer holds is left out."""
-    for row in rows:
-        if table != "branches":
-            yield row
-        elif steps := journal.branch(row["branch"]):
-            yield row | {"steps": orjson.Fragment(decompress(steps))}
+def _branch_steps(journal: Journal, name: str) -> orjson.Fragment | None:
+    steps = journal.branch(name)
+    return orjson.Fragment(decompress(steps)) if steps else None
 
 
 def _add_scrubbed(writer: TableWriter, row: Row, scrub: Scrubber) -> None:

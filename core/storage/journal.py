@@ -9,7 +9,7 @@ from typing import Any
 from misstep.labelling.stages.base import StageOutput
 from misstep.models.journalling import JournalBatch, Scope
 from misstep.models.usage import USAGE_FIELDS, Spending, Usage
-from misstep.records import Case
+from misstep.records import Searched
 from misstep.records.errors import TRANSIENT, InputError, MisstepError
 from misstep.storage import shrinking
 
@@ -140,9 +140,11 @@ class Journal:
     def latest(self, scope: str, stage: str) -> StageOutput:
         return StageOutput.from_bytes(self._outputs(scope, stage)[0])
 
-    def cases(self, scope: str, stage: str) -> list[Case]:
+    def searches(self, scope: str, stage: str) -> list[Searched]:
         """Those of the latest records, if there are any."""
-        return [case for data in self._outputs(scope, stage) for case in StageOutput.from_bytes(data).cases]
+        return [
+            each for data in self._outputs(scope, stage) for each in StageOutput.from_bytes(data).searches
+        ]
 
     def _outputs(self, scope: str, stage: str) -> list[bytes]:
         sql = "SELECT output FROM results WHERE scope = ? AND stage = ?"
@@ -251,7 +253,7 @@ def worth_retrying(output: StageOutput) -> bool:
     """An explanation that a server or the budget prevented is no error, but the next build asks for it."""
     if any(check.retry for check in output.checks):
         return True
-    problems = [case.explanation.problem for case in output.cases if case.explanation]
+    problems = [each.problem for each in output.explanations]
     return any(kind in TRANSIENT for kind in (*problems, *(kind for kind, _ in output.errors)))
 
 

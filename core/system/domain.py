@@ -1,6 +1,7 @@
 """A domain ready to play: its system, its environment and its grader."""
 
 from collections.abc import Awaitable, Callable, Collection, Sequence
+from contextlib import AsyncExitStack
 from copy import copy
 from functools import cached_property, partial
 from pathlib import Path
@@ -49,10 +50,12 @@ class Domain:
         self.team = Team(spec.team, first_model, named) if spec.team else None
         self._system: Callable[[Episode], Awaitable[str]]
         self._check_command: Callable[[Sequence[Task]], None] | None = None
+        self._held = AsyncExitStack()
         if spec.system:
             from misstep.agents.gateway.system import UserSystem
 
-            self._system = UserSystem(spec, load)
+            self._system = system = UserSystem(spec, load)
+            self._held.push_async_callback(system.close)
         elif spec.command:
             from misstep.agents.gateway.command import CommandSystem
 
@@ -112,6 +115,10 @@ class Domain:
     async def play(self, episode: Episode, advice: str = "") -> str:
         """The agents' answer. `advice` is the end of the question, where a retry has added some for them."""
         return await (play_team(self.team, episode, advice) if self.team else self._system(episode))
+
+    async def close(self) -> None:
+        """Stops the gateway of a user's system."""
+        await self._held.aclose()
 
     def uses_private_facts(self, task: Task, entry: Entry, repair: str) -> bool:
         """Whether a repair of this step holds what the agent's simulated user had not yet told it."""

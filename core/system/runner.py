@@ -83,15 +83,15 @@ class TaskRunner:
                 try:
                     answer = without_thinking(await self.domain.play(episode, advice))
                 except LimitReached as limit:
-                    episode.check_played()
+                    episode.recorder.check_played()
                     grade = Grade(False, str(limit))
                 else:
-                    episode.check_played()
+                    episode.recorder.check_played()
                     grade = verdict or await self._grade(answer, episode)
             outcome, feedback = "success" if grade.passed else "failure", grade.feedback
         except RunError as error:
             outcome, feedback, kind = "error", error.detail, error.kind
-        tape, at = episode.tape, episode.fork_step
+        tape, at = episode.tape, episode.recorder.fork_step
         run_id = digest(episode.sample, [entry.action.content for entry in tape])
         run = Run(run_id, self.task.id, outcome, answer, tape if keep_tape else (), feedback, kind)
         action = (

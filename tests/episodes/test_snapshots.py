@@ -16,8 +16,7 @@ from misstep.labelling.inject.fault import fault
 from misstep.labelling.inject.injection import inject
 from misstep.records import Action
 from misstep.records.tape import pack_tape, unpack_tape
-from misstep.search.cases import settle_injected
-from misstep.search.replayer import Replayer
+from support.cases import confirm_fault
 from support.ledger import KINDS, Books, Ledger, SavedLedger, play, results_in, team_with, with_code
 from support.systems import ask
 
@@ -103,8 +102,8 @@ def test_the_fix_of_an_injected_step_quotes_the_ids_of_the_injected_run(kind):
 
     books = Books(kind, Ledger, quotes, lambda rows: rows[1][1] == rows[0][0], [fault()(wrong)])
     run, case = asyncio.run(inject(books.runner, books.play("first"), "s")).failure
-    assert books.graded[-1][0][0] in case.fixed.content
-    assert asyncio.run(settle_injected(Replayer(books.runner, run), case)).confirmed
+    assert books.graded[-1][0][0] in case.original.content
+    assert confirm_fault(books.runner, run, case.step, case.original).confirmed
 
 
 def test_an_id_from_a_tool_that_runs_again_reaches_the_environment():

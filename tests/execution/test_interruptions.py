@@ -85,7 +85,7 @@ def test_kill_9_while_ray_is_starting_leaves_no_process(tmp_path):
 def test_a_torn_file_unsettles_its_stage_and_what_follows(tmp_path):
     scripted_release(tmp_path, 2)
     store, partition = Store(load_project(tmp_path / "recipe.yaml"), tmp_path / "out"), Partition("sums", 0)
-    path = store.path(partition, "repairs", "cases")
+    path = store.path(partition, "repairs", "confirmed")
     path.write_bytes(path.read_bytes()[:100])
     assert set(store.settled(partition)) == {"tasks", "rollouts", "injections", "votes"}
 

@@ -1,9 +1,13 @@
+import asyncio
 import random
+from contextlib import closing
 
-import pyarrow.parquet as pq
 import pytest
 
-from misstep.search.priors import WAVES, Prior, SearchRecord
+from misstep.execution.waves import Waves
+from misstep.pipelines.projects import load_project
+from misstep.search.priors import WAVES, Prior
+from misstep.storage.journal import Journal
 from support import sums
 from support.cli import contents, misstep, write_recipe
 from support.server import ScriptedServer
@@ -18,8 +22,9 @@ def test_later_tasks_learn_the_same_priors_in_any_batches_and_order_of_replies(t
             misstep("build", recipe, "--out", out := tmp_path / name / "out")
             rows = contents(out / "latest")["failures"]
             failures.append({row["id"]: row | {"batch": None} for row in rows})
-            cases = pq.read_table(sorted(out.glob("partitions/sums/*/repairs/cases.parquet"))).to_pylist()
-            priors.append({case["task_id"]: SearchRecord.from_json(case["search"]).prior for case in cases})
+            with closing(Journal(out / "journal.sqlite")) as journal:
+                waves = Waves(load_project(recipe, out), lambda journal=journal: journal)
+                priors.append({task: asyncio.run(waves.prior("sums", task)) for task in (0, 17)})
     assert failures[0] == failures[1]
     assert priors[0] == priors[1]
     assert {(int(task) >= min(WAVES), prior != Prior()) for task, prior in priors[0].items()} == {

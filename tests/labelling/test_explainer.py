@@ -4,38 +4,27 @@ from dataclasses import replace
 
 import pytest
 
-from misstep.labelling.judges.explainer import explain, explains
+from misstep.labelling.judges.explainer import explains, write_explanation
 from misstep.labelling.stages.base import StageOutput
 from misstep.labelling.stages.replays import settings
 from misstep.recipe.load import recipe_from
 from misstep.recipe.models import ModelSpec
-from misstep.records import Action, Case, Entry, Explanation, Replay, Run, Tally, Task
+from misstep.records import Action, Entry, Explanation, Mistake, Replay, Run, Tally, Task
 from misstep.records.errors import InputError, RunError
 from misstep.storage.journal import worth_retrying
-from support.runner import make_runner, requests_of
+from support import sums
+from support.runner import all_stages, make_runner, requests_of
 
 TASK = Task("t", "How many plums?", "SECRET-GOLD")
 GOOD = json.dumps({"reason": "It subtracts the loose plums.", "mode": "wrong_operation"})
-CASE = Case(
-    "t",
-    "r",
-    "injected",
-    1,
-    Action("Add them."),
-    fault="SECRET-FAULT",
-    failure_mode="derailment",
-    reason="SECRET-REASON",
-    trial="x",
-    tally=Tally(0, 5, 5, 5),
-    p_value=0.02,
-)
+MISTAKE = Mistake(1, Action("Add them."), "SECRET-SOURCE", "x", Tally(0, 5, 5, 5), 0.02, "SECRET-REASON")
 REPLAYS = [
     Replay("t", "r", "confirm", 1, "fixed", "x", index, outcome, answer, 1)
     for index, (outcome, answer) in enumerate([("failure", "eleven"), ("success", "thirty-five")])
 ]
 
 
-def explained(*replies, texts=("Count.", "Subtract them.", "LATER"), case=CASE, **recipe):
+def explained(*replies, texts=("Count.", "Subtract them.", "LATER"), mistake=MISTAKE, **recipe):
     rest = iter(replies)
 
     def script(body):
@@ -46,15 +35,13 @@ def explained(*replies, texts=("Count.", "Subtract them.", "LATER"), case=CASE, 
     tape = tuple(Entry(f"a{n}", "message", Action(text), None, "worker") for n, text in enumerate(texts))
     runner = make_runner(script, TASK, faults=["wrong_number"], **recipe)
     run = Run("r", "t", "failure", "thirty-one", tape, feedback="expected SECRET-GOLD")
-    found = asyncio.run(explain(runner, run, case, REPLAYS))
-    assert replace(found, explanation=None) == case
-    return found, requests_of(runner)
+    return asyncio.run(write_explanation(runner, "worker", run, mistake, REPLAYS)), requests_of(runner)
 
 
 def test_it_sees_both_actions_and_outcomes_and_never_the_fault():
-    case, [body] = explained(GOOD)
-    assert case.explanation == Explanation(
-        ModelSpec().public_name, "It subtracts the loose plums.", "wrong_operation"
+    told, [body] = explained(GOOD)
+    assert told == Explanation(
+        "t", "r", ModelSpec().public_name, "It subtracts the loose plums.", "wrong_operation"
     )
     prompt = body["messages"][-1]["content"]
     shown = ["How many plums?", "Count.", "Subtract them.", "thirty-one", "Add them.", "thirty-five"]
@@ -65,11 +52,11 @@ def test_it_sees_both_actions_and_outcomes_and_never_the_fault():
 
 @pytest.mark.parametrize("first", ['{"reason": "cut', '{"reason": "wrong_value", "mode": "wrong_value"}'])
 def test_a_useless_reply_is_asked_for_once_more(first):
-    case, requests = explained(first, GOOD)
-    assert (case.explanation.mode, case.explanation.problem) == ("wrong_operation", None)
+    told, requests = explained(first, GOOD)
+    assert (told.mode, told.problem) == ("wrong_operation", None)
     assert len({body["seed"] for body in requests}) == 2
-    case, requests = explained(first, first, GOOD)
-    assert (case.explanation.reason, len(requests)) == (None, 2) and case.explanation.problem
+    told, requests = explained(first, first, GOOD)
+    assert (told.reason, len(requests)) == (None, 2) and told.problem
 
 
 @pytest.mark.parametrize(
@@ -89,27 +76,37 @@ def test_a_mode_or_a_copy_of_the_step_is_no_reason(reason, useful):
 
 @pytest.mark.parametrize(("kind", "asked_again"), [("server", True), ("budget", True), ("refused", False)])
 def test_an_error_keeps_the_label_and_is_no_lost_run(kind, asked_again):
-    case, _ = explained(*[RunError(kind, "no")] * 2)
-    output = StageOutput.from_bytes(StageOutput(cases=[case]).to_bytes())
-    assert output.cases[0].confirmed and output.cases[0].explanation.problem == kind
+    told, _ = explained(*[RunError(kind, "no")] * 2)
+    output = StageOutput.from_bytes(StageOutput(explanations=[told]).to_bytes())
+    assert output.explanations[0].problem == kind
     assert (output.errors, worth_retrying(output)) == ([], asked_again)
 
 
 def test_a_long_run_is_cut_to_the_window_around_the_difference():
     padding = "word " * 9000
     texts = [f"note {n} " + "x" * 7000 for n in range(150)] + [f"{padding}SEVEN {padding}"]
-    case = replace(CASE, step=150, fixed=Action(f"{padding}EIGHT {padding}"))
-    found, requests = explained(RunError("context_overflow", "long"), GOOD, texts=texts, case=case)
+    mistake = replace(MISTAKE, step=150, fixed=Action(f"{padding}EIGHT {padding}"))
+    found, requests = explained(RunError("context_overflow", "long"), GOOD, texts=texts, mistake=mistake)
     for body, window in zip(requests, (12_000, 3000), strict=True):
         prompt = body["messages"][-1]["content"]
         assert "SEVEN" in prompt and "EIGHT" in prompt and "Step 149" in prompt and "is long" in prompt
         assert len(prompt) < window + 800
-    assert found.explanation.reason
+    assert found.reason
 
 
-def test_nothing_is_asked_without_a_label_or_when_it_is_off():
-    assert explained(case=replace(CASE, unresolved="recovered"))[1] == []
-    assert explained(replay={"explainer": False}) == (CASE, [])
+@pytest.mark.parametrize(("explainer", "slip"), [(False, 0.35), (True, 0), (True, 0.35)])
+def test_only_labels_are_explained_and_only_when_it_is_on(explainer, slip, monkeypatch):
+    monkeypatch.setattr(sums, "SLIP", slip)
+    domain, replay = {"team": "math", "rollouts": 8}, {"explainer": explainer}
+    runner = make_runner(sums.script, sums.task_rows(1)[0], domain, replay=replay, judges={"models": []})
+    done = asyncio.run(all_stages(runner))
+    labels = len(done["repairs"].confirmed)
+    assert labels == bool(slip)
+    assert (
+        sum(map(sums.is_explainer, requests_of(runner)))
+        == len(done["replays"].explanations)
+        == labels * explainer
+    )
 
 
 def recipe(**keys):

@@ -15,6 +15,7 @@ from misstep.records import Step
 from misstep.records.errors import InputError
 from misstep.records.taxonomy import MODES
 from support import sums
+from support.cases import cases_of
 from support.runner import all_stages, make_runner, requests_of
 
 QUESTION = "Did Ada Byron meet Tom in Paris? Orders W12 and W47 cost 30 and 8."
@@ -157,13 +158,13 @@ def test_an_unusable_text_is_no_try_but_they_are_bounded(tries, attempts):
 
 def test_an_environment_fault_blames_the_tool():
     _, done = injections(["empty_result"])
-    [case] = [case for case in done["replays"].cases if case.origin == "injected"]
+    [case] = [case for case in cases_of(done) if case.origin == "injected"]
     assert (case.confirmed, done["injections"].runs[0].steps[case.step].agent) == (True, "tool:calculator")
 
 
 def test_the_cap_limits_injections_and_never_natural_labels():
     _, done = injections(["wrong_number"], per_success=3, max_per_task=1)
-    assert [case.origin for case in done["replays"].cases] == ["natural"]
+    assert [case.origin for case in cases_of(done)] == ["natural"]
     assert len(injections(["wrong_number"], per_success=3, max_per_task=3)[1]["injections"].runs) == 2
 
 

@@ -8,7 +8,7 @@ from misstep.records import Replay, Tally, Task
 from misstep.records.errors import RunError
 from misstep.search.confirm import at_worst
 from misstep.search.lost import require_sound_label
-from misstep.search.replayer import Inconclusive
+from misstep.search.protocol import Inconclusive
 from support.controlled import QUIET, label_here
 from support.runner import chain_of, make_runner, reference_to, speaker
 

@@ -4,9 +4,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from misstep.records import Vote
+from misstep.records import Hint, Searched, Vote
+from misstep.records.schemas import from_rows, to_rows
 from misstep.search import hints
-from misstep.search.priors import Prior, SearchRecord, learn, teachers_of
+from misstep.search.priors import Prior, learn, teachers_of
 from support.chains import settle, staged, world
 
 SIZE = 20
@@ -16,7 +17,8 @@ TRUSTING = Prior(coefficients={f"judge {seat}": 1.0 for seat in range(3)})
 def record(culprit, named=None):
     """A search that probed every step three times."""
     wins = [3 * (at <= culprit) for at in range(SIZE)]
-    return SearchRecord(Prior(), named or {}, wins, [3 - won for won in wins], culprit)
+    own = tuple(Hint(source, *each) for source, steps in (named or {}).items() for each in steps.items())
+    return Searched("t", "r", (), own, tuple(wins), tuple(3 - won for won in wins), culprit)
 
 
 def failure(culprit, **replay):
@@ -61,8 +63,8 @@ def test_a_judge_earns_its_weight_by_its_record():
 
 
 def test_a_search_record_survives_being_stored():
-    stored = replace(record(3, {"tracer": {2: 0.25, 3: 0.75}}), prior=learn([record(3)]))
-    assert SearchRecord.from_json(stored.to_json()) == stored
+    stored = record(3, {"tracer": {2: 0.25, 3: 0.75}})
+    assert from_rows(Searched, to_rows(Searched, [stored])) == [stored]
 
 
 @pytest.mark.usefixtures("judges_always_heard")
@@ -101,7 +103,9 @@ def test_the_tracer_steers_the_search(monkeypatch):
     runner, run = failure(13)
     plain = cost(settle(runner, run)[1])
     runner.domain.tracer = "a tracer's folder"
-    monkeypatch.setattr(hints, "step_probabilities", lambda *_: [float(at == 13) for at in range(SIZE)])
+    monkeypatch.setattr(
+        "misstep.labelling.hints.step_probabilities", lambda *_: [float(at == 13) for at in range(SIZE)]
+    )
     case, searched, _ = settle(runner, run, prior=Prior(coefficients={"tracer": 1.5}))
     assert (case.step, case.steered_by) == (13, ("tracer",))
     assert cost(searched) < plain

@@ -10,6 +10,7 @@ from misstep.labelling.inject.fault import fault
 from misstep.labelling.inject.options import options_in
 from misstep.labelling.stages import run_stages
 from misstep.records.errors import InputError
+from support.cases import cases_of
 from support.ledger import play, with_code
 from support.runner import chain_of, requests_of, speaker
 from support.systems import ask, chat
@@ -47,7 +48,7 @@ def stages_of(who, role="user", **recipe):
 
 
 def settled(stages, origin):
-    cases = {case.run_id: case for name in ("repairs", "replays") for case in stages[name].cases}
+    cases = {case.run_id: case for case in cases_of(stages)}
     return [case for case in cases.values() if case.origin == origin]
 
 

@@ -4,15 +4,20 @@ import asyncio
 
 import pytest
 
-from misstep.records import Action, Case
+from misstep.records import Action
 from misstep.records.errors import RunError
-from misstep.search.cases import settle_injected
 from misstep.search.confirm import FEWEST_RUNS, both_arms
-from misstep.search.replayer import Replayer
+from misstep.search.priors import Prior
+from misstep.search.repairs import Repairs
 from misstep.search.search import Search
 from support import sums
+from support.cases import confirm_fault, replayer_of
 from support.chains import settle, staged, world
 from support.runner import make_runner, requests_of
+
+
+def search_of(replayer):
+    return Search(replayer, Repairs(replayer, []), [], {}, Prior())
 
 
 @pytest.mark.parametrize("culprit", [0, 1, 9, 18, 19])
@@ -35,9 +40,9 @@ def test_a_slip_that_the_run_recovered_from_is_not_blamed():
 @pytest.mark.parametrize(("slip", "goes_on_from"), [(0.8, 1), (0.02, None)])
 def test_a_confirmed_slip_is_blamed_only_if_the_chance_fell_with_it(slip, goes_on_from):
     runner = world(3, {0: slip}, fixes={1: 0.5})
-    replayer = Replayer(runner, staged(runner, ["bad"] * 3))
+    replayer = replayer_of(runner, staged(runner, ["bad"] * 3))
     tally = asyncio.run(both_arms(replayer, "confirm", "trial", 0, Action("ok"), 24))
-    assert asyncio.run(Search(replayer, []).survived_until(0, tally)) == goes_on_from
+    assert asyncio.run(search_of(replayer).survived_until(0, tally)) == goes_on_from
 
 
 def test_of_two_independent_faults_the_first_is_decisive():
@@ -95,8 +100,7 @@ def test_the_analyzer_may_not_hand_over_the_answer():
 
 def injected(runner, states, step):
     run = staged(runner, states)
-    case = Case("t", run.id, "injected", step, Action("ok"))
-    return lambda: asyncio.run(settle_injected(Replayer(runner, run), case))
+    return lambda: confirm_fault(runner, run, step, Action("ok"))
 
 
 def test_an_injected_run_that_recovered_and_failed_otherwise_is_not_published():
@@ -138,7 +142,7 @@ def test_a_probe_that_the_server_cut_is_drawn_again():
 
     running = False
     runner = make_runner(script, sums.task_rows(1)[0])
-    replayer = Replayer(runner, asyncio.run(runner.play("first")).run)
+    replayer = replayer_of(runner, asyncio.run(runner.play("first")).run)
     running = True
     [probe] = asyncio.run(replayer.probe("search", [0]))
     assert (probe.index, probe.error) == (2, None)
@@ -154,5 +158,5 @@ def test_half_of_the_chance_lost_just_before_the_rest_is_found():
 @pytest.mark.parametrize(("step", "later"), [(2, True), (6, False)])
 def test_a_step_that_passed_its_trial_yields_to_a_later_culprit(step, later):
     runner = world(10, {6: 0.5})
-    search = Search(Replayer(runner, staged(runner, ["ok"] * 6 + ["bad"] * 4)), [])
+    search = search_of(replayer_of(runner, staged(runner, ["ok"] * 6 + ["bad"] * 4)))
     assert asyncio.run(search.later_culprit(step)) == later

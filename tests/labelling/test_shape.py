@@ -1,11 +1,12 @@
 import asyncio
 import random
+from dataclasses import asdict
 
 import numpy as np
 
 from misstep.episodes.prefix import Fork
 from misstep.records import Action
-from misstep.search.chance import chance_columns
+from misstep.search.chance import chances, drops
 from misstep.search.chance_model import ChanceModel
 from support.chains import TASK, settle, staged, world
 from support.runner import chain_of, make_runner, speaker
@@ -13,7 +14,9 @@ from support.runner import chain_of, make_runner, speaker
 
 def columns(runner, run):
     case, searched, confirming = settle(runner, run)
-    return case, chance_columns(run, case, searched + confirming), searched + confirming
+    measured = chances(run, searched + confirming)
+    row = {"chance": [*map(asdict, measured)], "drops": [*map(asdict, drops(run, case.label, measured))]}
+    return case, row | {"shape": case.label.shape}, searched + confirming
 
 
 def two_stages(**replay):

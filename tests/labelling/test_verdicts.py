@@ -6,9 +6,10 @@ import random
 
 import pytest
 
-from misstep.records import Action, Case
-from misstep.search.cases import settle_injected, settle_natural
-from misstep.search.replayer import Replayer
+from misstep.records import Action
+from misstep.search.repairs import resampled
+from misstep.search.settle import settle_injected, settle_natural
+from support.cases import Case, replayer_of
 from support.ledger import KINDS, Books, play_many, results_in, with_code
 from support.runner import requests_of
 from support.systems import tool_loop
@@ -69,7 +70,7 @@ def test_rubric_verdicts_on_one_answer_are_independent_draws():
     runner = with_code(script, grader={"name": "rubric", "model": "worker", "rubric": "Pass it."})
     runs = play_many(runner, 8)
     replays = asyncio.run(
-        Replayer(runner, runs[0]).arm("confirm", "t", 0, "faulty", Action("Done."), range(16))
+        replayer_of(runner, runs[0]).arm("confirm", "t", 0, "faulty", Action("Done."), range(16))
     )
     assert len({body["seed"] for body in requests_of(runner) if "response_format" in body}) == 24
     assert {run.outcome for run in runs} == {replay.outcome for replay in replays} == {"success", "failure"}
@@ -87,9 +88,8 @@ def test_a_grader_that_flips_a_coin_confirms_no_more_than_alpha(origin):
 
     async def settle(run):
         if origin == "natural":
-            return await settle_natural(Replayer(runner, run), [])
-        case = Case(run.task_id, run.id, "injected", step=0, fixed=Action("Another answer."))
-        return await settle_injected(Replayer(runner, run), case)
+            return Case.of((await settle_natural(replayer_of(runner, run), [resampled])).verdict)
+        return Case.of(await settle_injected(replayer_of(runner, run), 0, Action("Another answer.")))
 
     async def settle_all():
         return [await settle(run) for run in failures]

@@ -26,7 +26,13 @@ def built(server, tmp_path_factory):
     folder = tmp_path_factory.mktemp("built")
     recipe = write_recipe(folder, server.url, **SETTINGS)
     done = misstep("build", recipe, "--out", folder / "out", env=ENV)
-    return recipe, folder / "out", done, (folder / "out" / "latest").resolve(), len(server.requests)
+    return (
+        recipe,
+        folder / "out",
+        done,
+        (folder / "out" / "latest").resolve(),
+        len(server.requests) + server.open_questions,
+    )
 
 
 def test_a_build_gives_the_rows_of_the_stages_and_tells_of_them(built, server, tmp_path):

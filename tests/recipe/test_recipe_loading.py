@@ -95,7 +95,10 @@ def test_defaults_follow_the_tasks(write):
 
 
 def test_temperature_zero_is_warned_of(write):
-    assert "resample" in load_project(write(GOOD.replace("model: m", "model: m, temperature: 0"))).warnings[0]
+    assert (
+        "temperature 0"
+        in load_project(write(GOOD.replace("model: m", "model: m, temperature: 0"))).warnings[0]
+    )
 
 
 def test_a_released_recipe_reloads_without_private_addresses(write):

@@ -40,9 +40,9 @@ def test_joined_files_hold_the_same_rows_in_the_same_order(grown, tmp_path):
 
 def test_only_new_files_are_read_and_a_changed_old_one_is_still_found(grown, monkeypatch):
     read, release = set(), grown[2]
-    for module in (files, secrets):
-        reader = module.row_groups
-        monkeypatch.setattr(module, "row_groups", lambda path, reader=reader: read.add(path) or reader(path))
+    for module, name in ((files, "row_groups"), (secrets, "strings_in")):
+        reader = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda path, reader=reader: read.add(path) or reader(path))
     assert validate(release, since=grown[1]).lines == []
     assert read == {release.path / name for name in release.manifest.shards["sums/00004"].files}
     old = release.path / release.manifest.shards["sums/00000_00003"].files[0]

@@ -197,3 +197,9 @@ def test_a_release_cannot_name_code_or_a_server_to_run(release):
         rerun_recipe(
             edited(lambda r: r["models"]["worker"].update(url="https://x.invalid/v1")), None, None, None
         )
+
+
+def test_generated_tasks_reach_a_release(tmp_path):
+    domain = {"tasks": {"generator": "word_problems", "limit": 2}, "team": "math"}
+    release = scripted_release(tmp_path, 0, lambda body: "No idea.", domain=domain, replay={"repairs": []})
+    assert release.manifest.counts["tasks"] == 2

@@ -63,7 +63,6 @@ def test_a_judge_with_a_good_record_outweighs_two_with_bad_ones(judged):
     assert panel.judges[0].weight > 0.5
     assert judged(runs, quorum=2)[1] == []
     assert judged(runs, models=["a"] * 3)[1] == [2]
-    assert judged([each | {"equal_weights": True} for each in runs])[1] == [2]
 
 
 def test_no_record_or_a_short_one_leaves_the_majority(judged):

@@ -63,7 +63,11 @@ def script(body):
 def write_project(folder, url=releases.NO_SERVER, tasks=("Answer.",), domain=None, **keys):
     for number, instruction in enumerate(tasks):
         write_task(
-            folder / "tasks", f"t{number}", check='[ "$(<d/answer)" = plum42 ]', instruction=instruction
+            folder / "tasks",
+            f"t{number}",
+            check='[ "$(<d/answer)" = plum42 ]',
+            solution="; ".join(COMMANDS),
+            instruction=instruction,
         )
     recipe = {
         "name": "shell",

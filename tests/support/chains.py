@@ -3,11 +3,15 @@
 import asyncio
 import json
 import random
+from functools import partial
 
 from misstep.episodes.prefix import Fork
+from misstep.labelling.hints import guesses_at
+from misstep.labelling.judges.analyzer import Analyzer
 from misstep.records import Action, Task
-from misstep.search.cases import propose, settle_natural
-from misstep.search.replayer import Replayer
+from misstep.system.controls.job import Controls
+from misstep.system.explain import explain
+from support.cases import Case
 from support.runner import chain_of, make_runner, speaker
 
 TASK = Task("t", "Go.", "42")
@@ -37,13 +41,13 @@ def staged(runner, states):
 
 
 def settle(runner, run, siblings=(), votes=(), prior=None):
-    """The case, the replays of its search, and those that confirmed it."""
-
-    async def both():
-        first = Replayer(runner, run)
-        case = await propose(first, siblings, votes, prior)
-        second = Replayer(runner, run, first.new_replays)
-        case = case if case.unresolved else await settle_natural(second, siblings, case)
-        return case, first.new_replays, second.new_replays
-
-    return asyncio.run(both())
+    """The case, the replays of its search, and those of its trials and what followed them."""
+    analyzer = Analyzer.of(runner)
+    guess = partial(guesses_at, runner, run, votes, analyzer)
+    spec, controls = runner.recipe.replay, Controls(runner)
+    finding, replays = asyncio.run(
+        explain(runner, run, spec, siblings, controls, analyzer=analyzer, guess=guess, prior=prior)
+    )
+    case = Case.of(finding.verdict, steered_by=finding.searched.steered_by)
+    searching = [replay for replay in replays if replay.purpose in ("search", "screen")]
+    return case, searching, [replay for replay in replays if replay not in searching]

@@ -10,6 +10,7 @@ from misstep.labelling.stages import run_stages
 from misstep.labelling.stages.base import StageOutput
 from misstep.records import Task
 from misstep.records.ids import digest
+from support.cases import cases_of
 from support.endpoints import on_server
 from support.runner import chain_of, make_runner, speaker
 from support.server import MODEL, ScriptedServer, completion, festival, is_open_question
@@ -43,16 +44,16 @@ class Labelled:
 
 
 async def label(runner, tasks=1):
-    outputs = []
+    outputs, cases = [], []
     for number in range(tasks):
         task = runner.task
         if number:
             task = replace(task, id=f"{task.id}{number}", question=f"{task.question} {number}")
-        outputs += (await run_stages(replace(runner, task=task, _grades={}))).values()
+        done = await run_stages(replace(runner, task=task, _grades={}))
+        outputs += done.values()
+        cases += cases_of(done)
     whole = StageOutput.joined(outputs)
-    return Labelled(
-        list({case.run_id: case for case in whole.cases}.values()), whole.checks, whole.replays, whole.runs
-    )
+    return Labelled(cases, whole.checks, whole.replays, whole.runs)
 
 
 def label_here(runner, tasks=1):

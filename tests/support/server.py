@@ -58,7 +58,7 @@ class ScriptedServer:
     def __init__(self, script, *, key=None, tools=False, latency=0.0, port=0):
         self.script, self.key, self.tools, self.latency = script, key, tools, latency
         self.requests = []
-        self.in_flight = self.most_in_flight = 0
+        self.in_flight = self.most_in_flight = self.open_questions = 0
         self._socket = socket.create_server(("127.0.0.1", port), backlog=1024)
         self.port = self._socket.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}/v1"
@@ -116,6 +116,7 @@ class ScriptedServer:
         if body["messages"] == [{"role": "user", "content": "Hi"}]:
             return completion("Hello.")
         if is_open_question(body) and self.answers_openly:
+            self.open_questions += 1
             return completion(festival(body))
         self.requests.append(body)
         self.in_flight += 1

@@ -10,6 +10,7 @@ from misstep.labelling.job import RecipeRunner
 from misstep.pipelines.projects import BUNDLED, load_project, recipe_file
 from misstep.records import Task
 from misstep.worlds.running_totals.tasks import generate
+from support.cases import cases_of
 from support.counting import clerk, right_reply
 from support.runner import all_stages, make_runner, requests_of
 
@@ -51,7 +52,7 @@ def test_the_bundled_settings_confirm_the_step_that_slipped():
     runner = make_runner(clerk(0.05), task, TEAM | {"rollouts": 6}, ["wrong_number"], replay=recipe.replay)
     done = asyncio.run(all_stages(runner))
     runs = {run.id: run for stage in done.values() for run in stage.runs}
-    confirmed = [case for case in done["replays"].cases if case.confirmed]
+    confirmed = [case for case in cases_of(done) if case.confirmed]
     assert {case.origin for case in confirmed} == {"natural", "injected"}
     for case in confirmed:
         said = [step.content for step in runs[case.run_id].steps]

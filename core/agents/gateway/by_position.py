@@ -65,7 +65,7 @@ class ByPosition:
         """Records what the program changed after its last request."""
         async with self._lock:
             await self._snapshots.take()
-            self._episode.note_diff(await self._snapshots.diff())
+            self._episode.recorder.note_diff(await self._snapshots.diff())
 
     def _step_of(self, agent: str, live: Request) -> int:
         """Conversations that run side by side under one name are told apart by what the user said first."""

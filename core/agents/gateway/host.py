@@ -31,6 +31,11 @@ class GatewayHost:
         with self.gateway.open(session) as url:
             yield session, url
 
+    async def close(self) -> None:
+        if self._serving:
+            self._serving.cancel()
+            await asyncio.wait([self._serving])
+
     async def wait(self, session: Session, running: asyncio.Future[Any], at_most: float = math.inf) -> None:
         """Until the agents are done, or for `at_most` seconds. Raises the ending if they have timed out."""
         timeout = self._spec.timeout

@@ -106,12 +106,14 @@ class Session:
         episode = self.episode
         question, snapshot, diff = episode.task.question, None, None
         if self.by_position:
-            agent = agent or episode.taped_name(name_by_opening(request, question, episode.matcher))
+            agent = agent or episode.recorder.taped_name(name_by_opening(request, question, episode.matcher))
             request, snapshot, diff = await self.by_position.prepare(agent, model, request)
         for tool, result in self.pending.answered_in(request.messages):
-            episode.observe(f"tool:{tool}", "tool_result", result)
-        episode.note_diff(diff)
-        agent = agent or episode.taped_name(name_by_prompt(request.messages[0], question, episode.matcher))
+            episode.recorder.observe(f"tool:{tool}", "tool_result", result)
+        episode.recorder.note_diff(diff)
+        agent = agent or episode.recorder.taped_name(
+            name_by_prompt(request.messages[0], question, episode.matcher)
+        )
         action = await episode.reply(agent, model, request, snapshot=snapshot)
         self.pending.add(action.calls)
         return action

@@ -50,6 +50,9 @@ class UserSystem:
         raise_ending(session, RunError("system", f"{spec.system} raised {result}") if crashed else None)
         return self._answer(result)
 
+    async def close(self) -> None:
+        await self._host.close()
+
     def _call(self, session: Session, url: str, thread: UserThread) -> asyncio.Future[Any]:
         environment = session.episode.environment
         named = {"env": environment.env} if environment and self._takes_env else {}

@@ -9,8 +9,8 @@ from typing import Any
 
 from misstep.agents.gateway.results import arguments_of, as_json, decode, encode, encode_error
 from misstep.agents.gateway.session import Session
-from misstep.episodes.episode import Turn
-from misstep.records import Action, Encoding
+from misstep.episodes.recorder import Turn
+from misstep.records import Encoding
 from misstep.records.errors import InputError, RunError
 from misstep.user_code.threads import Raised
 
@@ -31,6 +31,7 @@ class TapedCall:
         self._arguments = arguments_of(function, args, kwargs, env)
         self._snapshots = session.episode.snapshots
         self._turn: Turn
+        self._key: str | None = None
         self._error: Exception | None = None
         self._to_restore: bytes | None = None
         self._snapshot: bytes | None = None
@@ -77,12 +78,12 @@ class TapedCall:
         if isinstance(error, RunError):
             self._session.end(error)
         if isinstance(error, ConnectionError | TimeoutError):
-            self._turn.key = None
+            self._key = None
             self._session.end(RunError("tool", f"{self._function.__name__} raised {Raised(error)}"))
         try:
             if self.runs:
                 text, encoding = encode_error(error) if error else encode(self.result, self._function)
-                text = self._session.episode.checked(self._turn, text)
+                text = self._session.episode.recorder.checked(self._turn, text)
         except (InputError, RunError) as ending:
             self._session.end(ending)
             raise
@@ -116,7 +117,9 @@ class TapedCall:
         session, snapshots, name = self._session, self._snapshots, self._function.__name__
         with session.serving():
             session.pending.taped(name, self._arguments)
-            turn = await session.episode.begin_tool(name, as_json(self._arguments), session.has_state)
+            turn, self._key = await session.episode.begin_tool(
+                name, as_json(self._arguments), session.has_state
+            )
             self._turn, taped = turn, turn.taped
             if snapshots and taped and not (taped.request == turn.request and self._can_call("restore")):
                 # The call names this run's own ids, which the other run's snapshots do not hold.
@@ -155,6 +158,4 @@ class TapedCall:
             taken = snapshots.store(self._snapshot) if self._snapshot else None
             snapshot = snapshots.after_call(self._turn.taped, self.runs, taken)
         diff = self._turn.taped.diff if self._turn.taped and not self.runs else self._diff
-        self._session.episode.end(
-            self._turn, "tool_result", Action(text), encoding=encoding, snapshot=snapshot, diff=diff
-        )
+        self._session.episode.end_tool(self._turn, self._key, text, encoding, snapshot, diff)

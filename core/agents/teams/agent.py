@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from misstep.agents.teams.tool_use import use_tool
 from misstep.episodes.episode import Episode
 from misstep.models.protocols.chat import make_request
 from misstep.models.replies import unpaused, without_thinking
@@ -64,7 +65,7 @@ class Agent:
                 return AgentTurn(lines, text, True)
             messages.append(replace(action, text=text).message)
             for call in calls:
-                result = await episode.use(call.name, self.tools.get(call.name), call.arguments)
+                result = await use_tool(episode, call.name, self.tools.get(call.name), call.arguments)
                 lines.append(f"{call.name}: {result}")
                 messages.append(
                     Message.result(call.id, result) if action.calls else Message.of("user", lines[-1])

@@ -9,6 +9,7 @@ import orjson
 
 from misstep.agents.teams.conversation import Conversation, Team
 from misstep.agents.teams.simulated_user import converse
+from misstep.agents.teams.tool_use import use_tool
 from misstep.episodes.episode import Episode
 from misstep.records.errors import LimitReached
 
@@ -87,7 +88,7 @@ async def review(conversation: Conversation) -> str:
         if test := conversation.team.test:
             arguments = orjson.dumps({test.parameters["required"][0]: draft}).decode()
             conversation.transcript.append(
-                f"{test.name}: {await conversation.episode.use(test.name, test, arguments)}"
+                f"{test.name}: {await use_tool(conversation.episode, test.name, test, arguments)}"
             )
         for tester in testers:
             await conversation.speak(tester)

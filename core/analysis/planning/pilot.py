@@ -82,10 +82,13 @@ def _counts(done: dict[str, StageOutput]) -> Counter[str]:
     counts = Counter[str](run.outcome for run in done["rollouts"].runs)
     replays, attempts = done["repairs"].replays + done["replays"].replays, done["injections"].attempts
     counts.update(
-        natural=len(done["repairs"].cases), attempts=len(attempts), replays=len(replays) + len(attempts)
+        natural=len(distinct(done["rollouts"].runs, "failure")),
+        attempts=len(attempts),
+        replays=len(replays) + len(attempts),
     )
     counts["diverged"] = sum(r.error == "divergence" for r in replays) + sum(
         a.error == "divergence" for a in attempts
     )
-    counts.update(f"confirmed_{case.origin}" for case in done["replays"].cases if case.confirmed)
+    counts["confirmed_natural"] = len(done["repairs"].confirmed)
+    counts["confirmed_injected"] = len(done["replays"].confirmed)
     return counts

@@ -7,7 +7,7 @@ from misstep.labelling.inject.fault import Edit, load_fault
 from misstep.labelling.inject.options import Option, balanced_choice, options_in
 from misstep.labelling.inject.writing import faulty_action
 from misstep.labelling.job import RecipeRunner
-from misstep.records import Attempt, Case, Run
+from misstep.records import Attempt, Planted, Run
 from misstep.records.errors import RunError
 from misstep.records.ids import digest, rng_of
 from misstep.system.runner import Played
@@ -20,7 +20,7 @@ ATTEMPTS_PER_TRY = 3
 @dataclass(slots=True)
 class Injection:
     attempts: list[Attempt] = field(default_factory=list)
-    failure: tuple[Run, Case] | None = None
+    failure: tuple[Run, Planted] | None = None
 
 
 async def inject(runner: RecipeRunner, parent: Run, sample: str) -> Injection:
@@ -59,20 +59,18 @@ async def _attempt(
         if played.run.error:
             raise RunError(played.run.error, played.run.feedback)
         if played.run.outcome == "failure":
-            injection.failure = played.run, _case(runner, parent, option, played)
+            injection.failure = played.run, _planted(runner, parent, option, played)
             return replace(attempt, result="failed", run_id=played.run.id)
     return attempt
 
 
-def _case(runner: RecipeRunner, parent: Run, option: Option, played: Played) -> Case:
+def _planted(runner: RecipeRunner, parent: Run, option: Option, played: Played) -> Planted:
     assert played.fork_step is not None
-    return Case(
+    return Planted(
         task_id=parent.task_id,
         run_id=played.run.id,
-        origin="injected",
         step=played.fork_step,
-        fixed=runner.domain.matcher.moved(parent.tape[option.step], played.run.tape[played.fork_step]),
-        repair_source="original",
+        original=runner.domain.matcher.moved(parent.tape[option.step], played.run.tape[played.fork_step]),
         parent_id=parent.id,
         fault=option.fault.name,
         failure_mode=option.fault.mode,

@@ -8,7 +8,7 @@ from misstep.labelling.job import RecipeRunner
 from misstep.labelling.judges.asking import ask_json, object_schema, render
 from misstep.labelling.judges.windows import ending_at, for_judges
 from misstep.models.replies import without_thinking
-from misstep.records import Case, Explanation, Message, Replay, Run
+from misstep.records import Explanation, Message, Mistake, Replay, Run
 from misstep.records.errors import TRANSIENT, RunError
 from misstep.records.taxonomy import MODES, Mode
 
@@ -28,39 +28,37 @@ _OF_THE_TAXONOMY = re.compile(
 _WORD = re.compile(r"[A-Za-z0-9_]+|\w")
 
 
-async def explain(runner: RecipeRunner, run: Run, case: Case, replays: Iterable[Replay]) -> Case:
-    """The case with its explanation, if it is confirmed. The model is not told of a fault or its mode."""
-    model, spec = runner.recipe.explainer, runner.recipe.judges
-    if not (model and case.confirmed and case.fixed and case.step is not None):
-        return case
-    rescued = (
-        replay.final_answer
-        for replay in replays
-        if (replay.run_id, replay.trial, replay.arm, replay.outcome)
-        == (run.id, case.trial, "fixed", "success")
-    )
-    fixed_answer, entry = next(rescued, ""), run.tape[case.step]
+async def write_explanation(
+    runner: RecipeRunner, model: str, run: Run, mistake: Mistake, replays: Iterable[Replay]
+) -> Explanation:
+    """The model is not told of a fault or its mode."""
+    spec, entry = runner.recipe.judges, run.tape[mistake.step]
+    rescued = (r for r in replays if (r.trial, r.arm, r.outcome) == (mistake.trial, "fixed", "success"))
+    fixed_answer = next((replay.final_answer for replay in rescued), "")
     modes = {name: mode for name, mode in MODES.items() if not (mode.environment and entry.by_model)}
     schema = object_schema(reason={"type": "string"}, mode={"type": "string", "enum": list(modes)})
-    found, size = Explanation(runner.recipe.models[model].public_name), spec.window
+    found, size = Explanation(run.task_id, run.id, runner.recipe.models[model].public_name), spec.window
     for attempt in range(TRIES):
-        messages = _messages(runner.task.question, run, case, fixed_answer, modes, size, again=attempt > 0)
+        messages = _messages(runner.task.question, run, mistake, fixed_answer, modes, size, again=attempt > 0)
         try:
             reply, _ = await ask_json(runner.caller, model, messages, schema, (run.id, attempt), spec)
         except RunError as error:
             found = replace(found, problem=error.kind)
             if error.kind in TRANSIENT:
                 break
-            size //= 4 if error.kind == "context_overflow" else 1
+            if error.kind == "context_overflow":
+                size //= 4
             continue
         if reply is None:
             found = replace(found, problem="unparseable")
-        elif explains(reply["reason"], entry.action.content, case.fixed.content):
-            found = Explanation(found.model, reply["reason"].strip(), reply["mode"] or found.mode)
+        elif explains(reply["reason"], entry.action.content, mistake.fixed.content):
+            found = replace(
+                found, reason=reply["reason"].strip(), mode=reply["mode"] or found.mode, problem=None
+            )
             break
         else:
-            found = Explanation(found.model, None, reply["mode"] or found.mode, "no_reason")
-    return replace(case, explanation=found)
+            found = replace(found, mode=reply["mode"] or found.mode, problem="no_reason")
+    return found
 
 
 def explains(reason: str, *actions: str) -> bool:
@@ -71,12 +69,17 @@ def explains(reason: str, *actions: str) -> bool:
 
 
 def _messages(
-    question: str, run: Run, case: Case, fixed_answer: str, modes: Mapping[str, Mode], size: int, again: bool
+    question: str,
+    run: Run,
+    mistake: Mistake,
+    fixed_answer: str,
+    modes: Mapping[str, Mode],
+    size: int,
+    again: bool,
 ) -> list[Message]:
     """About `size` characters of the run. The steps before take the room that the rest leaves."""
-    assert case.step is not None and case.fixed
-    steps, step = run.steps, case.step
-    *steps, repaired = for_judges([*steps, replace(steps[step], content=case.fixed.content)])
+    steps, step = run.steps, mistake.step
+    *steps, repaired = for_judges([*steps, replace(steps[step], content=mistake.fixed.content)])
     faulty, fixed = _where_they_differ(steps[step].content, repaired.content, size // 5)
     texts = {
         "question": _ends(question, size // 4),

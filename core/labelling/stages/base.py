@@ -8,7 +8,20 @@ import orjson
 
 from misstep.labelling.job import RecipeRunner
 from misstep.recipe.recipe import Recipe
-from misstep.records import Attempt, Case, Check, Replay, Run, Vote
+from misstep.records import (
+    Attempt,
+    Check,
+    Confirmed,
+    Explanation,
+    Planted,
+    Replay,
+    Reviewed,
+    Run,
+    Searched,
+    SourceLabel,
+    Unsettled,
+    Vote,
+)
 from misstep.records.compression import from_bytes, to_bytes
 from misstep.records.errors import ErrorKind
 from misstep.records.ids import digest
@@ -22,7 +35,13 @@ class StageOutput:
 
     runs: list[Run] = field(default_factory=list)
     attempts: list[Attempt] = field(default_factory=list)
-    cases: list[Case] = field(default_factory=list)
+    planted: list[Planted] = field(default_factory=list)
+    confirmed: list[Confirmed] = field(default_factory=list)
+    unsettled: list[Unsettled] = field(default_factory=list)
+    source_labels: list[SourceLabel] = field(default_factory=list)
+    searches: list[Searched] = field(default_factory=list)
+    explanations: list[Explanation] = field(default_factory=list)
+    reviewed: list[Reviewed] = field(default_factory=list)
     replays: list[Replay] = field(default_factory=list)
     votes: list[Vote] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
@@ -43,23 +62,34 @@ class StageOutput:
         tables = {name: records for name in TABLES if (records := getattr(self, name))}
         return to_bytes({name: to_rows(RECORDS[name], records) for name, records in tables.items()})
 
+    def add_verdict(self, verdict: Confirmed | Unsettled) -> None:
+        if isinstance(verdict, Confirmed):
+            self.confirmed.append(verdict)
+        else:
+            self.unsettled.append(verdict)
+
     @property
     def fingerprint(self) -> str:
-        """A run's id stands for its steps."""
-        runs = [(r.id, r.outcome, r.answer, r.feedback, r.error, r.cached_verdict) for r in self.runs]
-        return digest(runs, self.attempts, self.cases, self.replays, self.votes)
+        """Of all that later stages work from. A run's id stands for its steps."""
+        runs = [(run.id, run.outcome, run.answer, run.feedback, run.error) for run in self.runs]
+        return digest(
+            runs, self.attempts, self.planted, self.confirmed, self.unsettled, self.replays, self.votes
+        )
 
     @property
     def errors(self) -> list[tuple[ErrorKind, str]]:
-        others: list[Attempt | Case | Replay | Vote] = [
+        """Each with an example for the user."""
+        found = [(run.error, f"task {run.task_id}: {run.feedback}") for run in self.runs if run.error]
+        others: list[Attempt | Unsettled | Replay | Vote] = [
             *self.attempts,
-            *self.cases,
+            *self.unsettled,
             *self.replays,
             *self.votes,
         ]
-        return [(run.error, f"task {run.task_id}: {run.feedback}") for run in self.runs if run.error] + [
-            (each.error, f"task {each.task_id}: {each.detail or each.error}") for each in others if each.error
-        ]
+        for each in others:
+            if each.error:
+                found.append((each.error, f"task {each.task_id}: {each.detail or each.error}"))
+        return found
 
 
 TABLES = tuple(table.name for table in fields(StageOutput))

@@ -30,13 +30,13 @@ async def work(runner: RecipeRunner, inputs: Inputs) -> StageOutput:
         output.attempts += injection.attempts
         if injection.failure is None:
             continue
-        run, case = injection.failure
+        run, planted = injection.failure
         if run.signature in seen:
             output.attempts[-1] = replace(output.attempts[-1], result="duplicate", run_id=None)
         else:
             seen.add(run.signature)
             output.runs.append(run)
-            output.cases.append(case)
+            output.planted.append(planted)
     return output
 
 
@@ -53,5 +53,5 @@ def counts(output: StageOutput) -> dict[str, int]:
 
 # Its version stands for the bundled faults too: raise it when one of them changes.
 INJECTIONS = Stage(
-    "injections", 1, ("rollouts",), ("runs", "attempts", "cases"), settings, work, parents, counts, lead=0.5
+    "injections", 1, ("rollouts",), ("runs", "attempts", "planted"), settings, work, parents, counts, lead=0.5
 )

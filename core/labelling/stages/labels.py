@@ -1,19 +1,18 @@
 """Joins a task's runs, replays and votes into the rows of a release. Replay outranks votes."""
 
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Protocol, TypeVar
 
 from misstep.labelling.judges.panel import opinion_of
 from misstep.labelling.project import Partition, Project
 from misstep.labelling.stages.base import StageOutput
-from misstep.recipe.recipe import Recipe
-from misstep.records import Case, Replay, Run, Task, Vote
-from misstep.records.rows import LABEL_COLUMNS, LABEL_TABLES, split_of
+from misstep.records import Confirmed, Explanation, Mistake, Planted, Replay, Run, Task, Vote
+from misstep.records.rows import BranchRow, Label, ReplayRow, RunRow, TapeRow, VoteRow, split_of
 from misstep.records.scrub import Scrubber
 from misstep.records.tape import pack_tape
-from misstep.search.chance import chance_columns
+from misstep.search.chance import chances, drops
 
 FUNNEL = (
     "tasks",
@@ -26,183 +25,238 @@ FUNNEL = (
     "injected_failures",
     "scrubbed_steps",
 )
-Row = dict[str, Any]
-Account = tuple[str, str | None, str | None]
-"""A source, and the mode and the reason that it gives for a step."""
-
 COUNTS = (*FUNNEL, "confirmed")
 
 
-def label_task(
-    project: Project,
-    partition: Partition,
-    task: Task,
-    stages: Mapping[str, StageOutput],
-    scrub: Scrubber,
-    run_id: str,
-) -> tuple[dict[str, list[Row]], Counter[str]]:
-    """Every rollout is counted once: as a success, a natural failure, a duplicate, an error or unfinished.
+class _OfRun(Protocol):
+    @property
+    def run_id(self) -> str: ...
 
-    A row of `branches` has the name of its steps, as `branch`, in their place.
-    """
-    recipe, traces = project.recipe, project.tasks[partition.domain].traces
-    trace = traces[task.id] if traces else None
-    split = split_of(scrub(traces.split_by.get(task.id, task.question) if traces else task.question))
-    cases = {
-        case.run_id: case for name in ("injections", "repairs", "replays") for case in stages[name].cases
-    }
-    replays, votes = (
-        _by_run(stages["repairs"].replays + stages["replays"].replays),
-        _by_run(stages["votes"].votes),
-    )
-    counts = Counter(tasks=1, rollouts=len(stages["rollouts"].runs))
-    tables: dict[str, list[Row]] = {name: [] for name in LABEL_TABLES}
-    first: dict[object, str] = {}
-    twins: dict[str, str] = {}
-    rows: dict[str, Row] = {}
-    for run in stages["rollouts"].runs + stages["injections"].runs:
-        case = cases.get(run.id)
-        injected = case is not None and case.origin == "injected"
-        if run.error:
-            counts["unfinished" if run.error == "budget" else "errors"] += 1
-            continue
-        # Two runs that differ only in a home folder are one run once they are scrubbed.
-        scrubbed = [(entry.agent, scrub(entry.action.content)) for entry in run.tape]
-        key = (run.task_id, *scrubbed)
-        twins[run.id] = first.setdefault(key, run.id)
-        if twins[run.id] != run.id:
-            counts["duplicates"] += not injected
-            rows[twins[run.id]]["rollouts"] += not injected
-            continue
-        counts["injected_failures" if injected else "natural_failures" if case else "successes"] += 1
-        counts["scrubbed_steps"] += sum(
-            text != entry.action.content for (_, text), entry in zip(scrubbed, run.tape, strict=True)
+
+R = TypeVar("R", bound=_OfRun)
+
+
+@dataclass(frozen=True, slots=True)
+class _Account:
+    """The mode and the reason that one source gives for a step."""
+
+    source: str
+    mode: str | None
+    reason: str | None
+
+
+class TaskLabels:
+    """Every rollout is counted once: as a success, a natural failure, a duplicate, an error or unfinished."""
+
+    def __init__(
+        self,
+        project: Project,
+        partition: Partition,
+        task: Task,
+        stages: Mapping[str, StageOutput],
+        scrub: Scrubber,
+        dagster_run_id: str,
+    ) -> None:
+        self._recipe, self._partition, self._task = project.recipe, partition, task
+        self._scrub, self._dagster_run_id = scrub, dagster_run_id
+        self._records = StageOutput.joined(stages.values())
+        self._trace, self._task_id, text = None, task.id, task.question
+        if traces := project.tasks[partition.domain].traces:
+            self._trace = traces[task.id]
+            self._task_id, text = self._trace.task_id, traces.split_by.get(task.id, text)
+        self.split = split_of(scrub(text))
+        self.counts = Counter(tasks=1, rollouts=len(stages["rollouts"].runs))
+        """Complete once `rows` has been read to its end."""
+
+    def rows(self, steps_of: Callable[[str], Any]) -> Iterator[tuple[str, object]]:
+        """Each row with its table. `steps_of` reads a branch, or gives None if it is no longer stored."""
+        twins, copies = self._twins()
+        for run in self._records.runs:
+            if twins.get(run.id) != run.id:
+                continue
+            row = self._run_row(run, copies[run.id])
+            mistake = self._add_label(row, run)
+            if row.origin == "injected":
+                row.parent_id = twins.get(row.parent_id or "")
+            self.counts[_counted_as(row)] += 1
+            self.counts["confirmed"] += mistake is not None
+            yield "runs", row
+            yield from self._evidence(run, mistake, steps_of)
+
+    def _twins(self) -> tuple[dict[str, str], Counter[str]]:
+        """For each run, the first that reads the same. Then how many rollouts each first one stands for."""
+        injected = {each.run_id for each in self._records.planted}
+        first: dict[object, str] = {}
+        twins, copies = {}, Counter[str]()
+        for run in self._records.runs:
+            if run.error:
+                self.counts["unfinished" if run.error == "budget" else "errors"] += 1
+                continue
+            # Two runs that differ only in a home folder are one run once they are scrubbed.
+            texts = [self._scrub(entry.action.content) for entry in run.tape]
+            twins[run.id] = first.setdefault((*texts, *(entry.agent for entry in run.tape)), run.id)
+            if twins[run.id] == run.id:
+                changed = [text != entry.action.content for text, entry in zip(texts, run.tape, strict=True)]
+                self.counts["scrubbed_steps"] += sum(changed)
+            if run.id not in injected:
+                copies[twins[run.id]] += 1
+                self.counts["duplicates"] += twins[run.id] != run.id
+        return twins, copies
+
+    def _run_row(self, run: Run, rollouts: int) -> RunRow:
+        row = RunRow(
+            id=run.id,
+            domain=self._partition.domain,
+            task_id=self._task_id,
+            question=self._task.question,
+            gold_answer=self._task.answer,
+            final_answer=run.answer,
+            steps=run.steps,
+            rollouts=rollouts,
+            batch=self._partition.batch,
+            dagster_run_id=self._dagster_run_id,
+            steps_tested=sorted({replay.step for replay in _all(self._records.replays, run)}),
         )
-        task_id = trace.task_id if trace else task.id
-        place = {"domain": partition.domain, "task_id": task_id, "split": split}
-        row = place | _run_row(run, task) | {"batch": partition.batch, "dagster_run_id": run_id}
-        rows[run.id], row["rollouts"] = row, int(not injected)
-        if case:
-            row |= _case_row(recipe, run, case, replays[run.id], votes[run.id])
-            if case.moved:
-                original = {name: row.get(name) for name in LABEL_COLUMNS} if case.confirmed else None
-                case = case.as_moved
-                row |= dict.fromkeys([*LABEL_COLUMNS, "why", "detail"]) | {"original": original}
-                row |= _case_row(recipe, run, case, replays[run.id], votes[run.id])
-            row["parent_id"] = twins.get(case.parent_id or "")
-            row["steps_tested"] = sorted({replay.step for replay in replays[run.id]})
-            counts["confirmed"] += case.confirmed
-            replayed = [place | _replay_row(replay, case) for replay in replays[run.id]]
-            tables["replays"] += replayed
-            tables["branches"] += [each for each in replayed if each["branch"]]
-            tables["votes"] += [place | _vote_row(recipe, vote, run) for vote in votes[run.id]]
-        if trace:
-            row |= {"steps": trace.steps, "credit": trace.credit if trace.label else None}
-        else:
-            tables["tapes"].append(place | _tape_row(run, task, case, scrub))
-        tables["runs"].append(row)
-    return tables, counts
+        if run.outcome == "failure":
+            row.origin, row.status = "natural", "unresolved"
+        if planted := _one(self._records.planted, run):
+            row.origin, row.fault, row.parent_id = "injected", planted.fault, planted.parent_id
+        if searched := _one(self._records.searches, run):
+            row.steered_by = list(searched.steered_by)
+        if self._trace:
+            row.steps = list(self._trace.steps)
+            row.origin = row.origin and "imported"
+            row.credit = self._trace.credit if self._trace.label else None
+        return row
+
+    def _add_label(self, row: RunRow, run: Run) -> Mistake | None:
+        """Returns the mistake that the label rests on, if replay proved it."""
+        records, label, mistake = self._records, None, None
+        if source := _one(records.source_labels, run):
+            label = Label(
+                evidence="source", decisive_step=source.step, decisive_agent=run.tape[source.step].agent
+            )
+            label = _with_accounts(label, [_Account("source", source.failure_mode, source.reason)])
+        if confirmed := _one(records.confirmed, run):
+            told, mistake = _one(records.explanations, run), confirmed.mistake
+            label = self._replay_label(run, confirmed, _one(records.planted, run), told)
+            if told:
+                row.explainer, row.explainer_problem = told.model, told.problem
+        if reviewed := _one(records.reviewed, run):
+            # What was said of another step does not hold for the reviewed one.
+            row.original, mistake = label, reviewed.mistake
+            label = self._replay_label(run, Confirmed(run.task_id, run.id, mistake), None, None)
+        if label:
+            vars(row).update(vars(label), status="labelled")
+        elif unsettled := _one(records.unsettled, run):
+            row.why, row.detail = unsettled.why, unsettled.detail
+        return mistake
+
+    def _replay_label(
+        self, run: Run, confirmed: Confirmed, planted: Planted | None, told: Explanation | None
+    ) -> Label:
+        mistake, measured = confirmed.mistake, chances(run, _all(self._records.replays, run))
+        models = {self._recipe.models[entry.model].public_name for entry in run.tape if entry.model}
+        label = Label(
+            evidence="replay",
+            decisive_step=mistake.step,
+            decisive_agent=run.tape[mistake.step].agent,
+            fixed_content=mistake.fixed.content,
+            repair_source=mistake.repair_source,
+            **asdict(mistake.tally),
+            p_value=mistake.p_value,
+            replay_model=", ".join(sorted(models)),
+            chance=measured,
+            drops=drops(run, confirmed, measured),
+            shape=confirmed.shape,
+            explained_mode=told.mode if told else None,
+        )
+        # The best informed first: a fault knows what it did, and the explainer saw both arms.
+        accounts = []
+        if planted:
+            accounts.append(_Account("fault", planted.failure_mode, planted.reason))
+        if told:
+            accounts.append(_Account("explainer", told.mode, told.reason))
+        accounts.append(_Account("analyzer", None, mistake.reason))
+        if opinion := opinion_of(_all(self._records.votes, run), mistake.step):
+            accounts.append(_Account("judge", opinion.mode, opinion.reason))
+        return _with_accounts(label, accounts)
+
+    def _evidence(
+        self, run: Run, mistake: Mistake | None, steps_of: Callable[[str], Any]
+    ) -> Iterator[tuple[str, object]]:
+        place: dict[str, Any] = {"run_id": run.id, "domain": self._partition.domain, "task_id": self._task_id}
+        for replay in _all(self._records.replays, run):
+            shared = place | _continuation(replay, mistake)
+            content = replay.action.content if replay.action else None
+            yield (
+                "replays",
+                ReplayRow(
+                    **shared, content=content, calls=replay.calls, error=replay.error, detail=replay.detail
+                ),
+            )
+            if replay.branch and (steps := steps_of(replay.branch)):
+                yield "branches", BranchRow(**shared, steps=steps)
+        for vote in _all(self._records.votes, run):
+            yield "votes", self._vote_row(run, vote, place)
+        if not self._trace:
+            tape = pack_tape(run.tape)
+            if self._scrub.may_span(tape["texts"]):
+                tape = pack_tape(run.tape, self._scrub)
+            fixed = mistake.fixed if mistake else None
+            yield (
+                "tapes",
+                TapeRow(**place, context=self._task.context, hidden=self._task.hidden, **tape, fixed=fixed),
+            )
+
+    def _vote_row(self, run: Run, vote: Vote, place: dict[str, Any]) -> VoteRow:
+        return VoteRow(
+            **place,
+            judge=vote.judge,
+            model=self._recipe.models[vote.model].public_name,
+            protocol=vote.protocol,
+            step=vote.step,
+            agent=None if vote.step is None else run.tape[vote.step].agent,
+            failure_mode=vote.failure_mode,
+            reason=vote.reason,
+            abstention=vote.abstention,
+            reply=vote.reply,
+        )
 
 
-def _by_run(records: Sequence[Any]) -> dict[str, list[Any]]:
-    grouped = defaultdict(list)
-    for record in records:
-        grouped[record.run_id].append(record)
-    return grouped
+def _all(records: Sequence[R], run: Run) -> list[R]:
+    return [record for record in records if record.run_id == run.id]
 
 
-def _run_row(run: Run, task: Task) -> Row:
-    return {
-        "id": run.id,
-        "question": task.question,
-        "gold_answer": task.answer,
-        "final_answer": run.answer,
-        "steps": run.steps,
-        "status": "success",
-    }
+def _one(records: Sequence[R], run: Run) -> R | None:
+    return next(iter(_all(records, run)), None)
 
 
-def _tape_row(run: Run, task: Task, case: Case | None, scrub: Scrubber) -> Row:
-    fixed = case.fixed if case and case.confirmed else None
-    packed = pack_tape(run.tape)
-    if scrub.may_span(packed["texts"]):
-        packed = pack_tape(run.tape, scrub)
-    return {
-        "run_id": run.id,
-        "context": task.context,
-        "hidden": task.hidden,
-        **packed,
-        "fixed": fixed,
-    }
+def _counted_as(row: RunRow) -> str:
+    if row.origin is None:
+        return "successes"
+    return "injected_failures" if row.origin == "injected" else "natural_failures"
 
 
-def _case_row(recipe: Recipe, run: Run, case: Case, replays: Sequence[Replay], votes: Sequence[Vote]) -> Row:
-    row: Row = {
-        "origin": case.origin,
-        "fault": case.fault,
-        "chance": [],
-        "drops": [],
-        "shape": "unknown",
-        "steered_by": list(case.steered_by),
-        "equal_weights": any(vote.equal_weight for vote in votes),
-    }
-    if case.origin == "imported" and case.step is not None:
-        return row | {
-            "status": "labelled",
-            "evidence": "source",
-            "decisive_step": case.step,
-            "decisive_agent": run.tape[case.step].agent,
-            **_mode_and_reason([("source", case.failure_mode, case.reason)]),
-        }
-    if not (case.confirmed and case.tally and case.fixed and case.step is not None):
-        return row | {"status": "unresolved", "why": case.unresolved, "detail": case.detail}
-    models = sorted({recipe.models[entry.model].public_name for entry in run.tape if entry.model})
-    if told := case.explanation:
-        row |= {"explainer": told.model, "explained_mode": told.mode, "explainer_problem": told.problem}
-    return row | {
-        **asdict(case.tally),
-        **chance_columns(run, case, replays),
-        **_mode_and_reason(_accounts(case, votes)),
-        "status": "labelled",
-        "evidence": "replay",
-        "decisive_step": case.step,
-        "decisive_agent": run.tape[case.step].agent,
-        "fixed_content": case.fixed.content,
-        "repair_source": case.repair_source,
-        "p_value": case.p_value,
-        "replay_model": ", ".join(models),
-    }
+def _with_accounts(label: Label, accounts: Sequence[_Account]) -> Label:
+    """The mode and the reason each come from the first account that has one."""
+    for account in reversed(accounts):
+        if account.mode:
+            label = replace(label, failure_mode=account.mode, mode_source=account.source)
+        if account.reason:
+            label = replace(label, reason=account.reason, reason_source=account.source)
+    return label
 
 
-def _accounts(case: Case, votes: Sequence[Vote]) -> list[Account]:
-    """The best informed first: a fault knows what it did, and the explainer saw both arms."""
-    told = [("explainer", case.explanation.mode, case.explanation.reason)] if case.explanation else []
-    # What a judge wrote about any other step says nothing about this one.
-    opinion = opinion_of(votes, case.step)
-    judged = [("judge", opinion.mode, opinion.reason)] if opinion else []
-    if case.origin == "injected":
-        return [("fault", case.failure_mode, case.reason), *told, *judged]
-    return [*told, ("analyzer", case.failure_mode, case.reason), *judged]
-
-
-def _mode_and_reason(accounts: Sequence[Account]) -> Row:
-    """Each from the first account that has one."""
-    row: Row = {}
-    for source, mode, reason in reversed(accounts):
-        row |= {"failure_mode": mode, "mode_source": source} if mode else {}
-        row |= {"reason": reason, "reason_source": source} if reason else {}
-    return row
-
-
-def _replay_row(replay: Replay, case: Case) -> Row:
+def _continuation(replay: Replay, mistake: Mistake | None) -> dict[str, Any]:
     """Only the trial that a label rests on is called `confirm`."""
-    row = {name: getattr(replay, name, None) for name in LABEL_TABLES["replays"].names[3:-1]}
-    if replay.purpose == "confirm" and replay.trial != case.trial:
-        row["purpose"] = "rejected"
-    content = replay.action.content if replay.action else None
-    return row | {"run_id": replay.run_id, "content": content, "branch": replay.branch}
-
-
-def _vote_row(recipe: Recipe, vote: Vote, run: Run) -> Row:
-    agent = None if vote.step is None else run.tape[vote.step].agent
-    return asdict(vote) | {"model": recipe.models[vote.model].public_name, "agent": agent}
+    rejected = replay.purpose == "confirm" and not (mistake and replay.trial == mistake.trial)
+    return {
+        "purpose": "rejected" if rejected else replay.purpose,
+        "trial": replay.trial,
+        "step": replay.step,
+        "arm": replay.arm,
+        "index": replay.index,
+        "outcome": replay.outcome,
+        "final_answer": replay.final_answer,
+    }

@@ -1,21 +1,22 @@
-"""Searches each natural failure for the step to blame, and for a repair of it."""
+"""Searches each natural failure for its decisive step, and confirms that step."""
 
 import asyncio
+from functools import partial
 
+from misstep.labelling.hints import guesses_at
 from misstep.labelling.job import RecipeRunner
+from misstep.labelling.judges.analyzer import Analyzer
 from misstep.labelling.judges.asking import prompt_digest
 from misstep.labelling.stages.base import Inputs, Stage, StageOutput, controls_of, distinct, identities
 from misstep.recipe.recipe import Recipe
-from misstep.records import Run
-from misstep.search.cases import propose
-from misstep.search.chance import model_steps
+from misstep.records import Run, Unsettled
 from misstep.search.hints import SHORT_RUN
 from misstep.search.priors import Prior
-from misstep.search.replayer import Replayer
+from misstep.system.explain import explain
 
 
 def siblings_of(run: Run, inputs: Inputs) -> list[Run]:
-    return [other for other in inputs["rollouts"].runs if other.id != run.id and not other.error]
+    return [other for other in inputs["rollouts"].runs if other.id != run.id]
 
 
 def failures(recipe: Recipe, inputs: Inputs) -> list[Run]:
@@ -24,44 +25,71 @@ def failures(recipe: Recipe, inputs: Inputs) -> list[Run]:
 
 def hint_inputs(recipe: Recipe, inputs: Inputs) -> Inputs | None:
     """What the votes stage must be given to judge the failures whose searches can use its hints."""
-    runs = [run for run in failures(recipe, inputs) if len(model_steps(run)) > SHORT_RUN]
-    wanted = runs and recipe.panel and recipe.replay.repairs
-    return {"rollouts": StageOutput(runs=runs), "injections": StageOutput()} if wanted else None
+    runs = [run for run in failures(recipe, inputs) if len(run.model_steps) > SHORT_RUN]
+    if not (runs and recipe.panel and recipe.replay.repairs):
+        return None
+    return {"rollouts": StageOutput(runs=runs), "injections": StageOutput()}
 
 
 async def work(runner: RecipeRunner, inputs: Inputs, prior: Prior | None = None) -> StageOutput:
     """The prior and the votes only steer. Records stay valid when either changes, so no key names them."""
-    controls = controls_of(runner, inputs)
-    replayers = [Replayer(runner, run, controls=controls) for run in failures(runner.recipe, inputs)]
-    votes = inputs.get("votes", StageOutput()).votes
-    cases = await asyncio.gather(
-        *(propose(each, siblings_of(each.run, inputs), votes, prior) for each in replayers)
-    )
-    return StageOutput(
-        cases=list(cases),
-        replays=[replay for each in replayers for replay in each.new_replays],
-        checks=controls.checks,
-    )
+    controls, votes = controls_of(runner, inputs), inputs.get("votes", StageOutput()).votes
+
+    async def search(run: Run) -> StageOutput:
+        analyzer = Analyzer.of(runner)
+        finding, replays = await explain(
+            runner,
+            run,
+            runner.recipe.replay,
+            siblings_of(run, inputs),
+            controls,
+            analyzer=analyzer,
+            guess=partial(guesses_at, runner, run, votes, analyzer),
+            prior=prior,
+        )
+        verdict = finding.verdict
+        if isinstance(verdict, Unsettled) and analyzer and analyzer.error:
+            verdict = Unsettled(
+                run.task_id, run.id, "errors", f"the analyzer: {analyzer.error}", analyzer.error.kind
+            )
+        output = StageOutput(replays=replays)
+        output.add_verdict(verdict)
+        if finding.searched:
+            output.searches.append(finding.searched)
+        return output
+
+    output = StageOutput.joined(await asyncio.gather(*map(search, failures(runner.recipe, inputs))))
+    output.checks = controls.checks
+    return output
 
 
 def settings(recipe: Recipe, domain: str) -> object:
+    """Keeping the branches or not changes no replay, and a tracer only steers."""
     analyzer = recipe.analyzer and [
         identities(recipe, [recipe.analyzer]),
         recipe.judges.window,
         prompt_digest("analyzer", "run"),
     ]
-    return recipe.replay.repairs, recipe.replay.max_search, analyzer
+    return recipe.replay.model_dump(exclude={"analyzer", "explainer", "branches", "tracer"}), analyzer
 
 
 def counts(output: StageOutput) -> dict[str, int]:
     return {
-        "failures": len(output.cases),
-        "candidates": sum(case.unresolved is None for case in output.cases),
+        "failures": len(output.confirmed) + len(output.unsettled) + len(output.source_labels),
+        "confirmed": len(output.confirmed),
         "replays": len(output.replays),
         "replay_calls": sum(replay.calls for replay in output.replays),
     }
 
 
 REPAIRS = Stage(
-    "repairs", 1, ("rollouts",), ("cases", "replays", "checks"), settings, work, failures, counts, lead=3.0
+    "repairs",
+    1,
+    ("rollouts",),
+    ("confirmed", "unsettled", "source_labels", "searches", "replays", "checks"),
+    settings,
+    work,
+    failures,
+    counts,
+    lead=3.0,
 )

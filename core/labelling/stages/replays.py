@@ -1,44 +1,56 @@
-"""Confirms or refutes each candidate with both arms, and has each confirmed step explained."""
+"""Confirms each injected fault and each reviewed step, and has every confirmed step explained."""
 
 import asyncio
-from dataclasses import replace
 
 from misstep.labelling.job import RecipeRunner
+from misstep.labelling.judges.analyzer import Analyzer
 from misstep.labelling.judges.asking import prompt_digest
-from misstep.labelling.judges.explainer import PROMPTS, explain
-from misstep.labelling.stages.base import Inputs, Stage, StageOutput, controls_of, identities
+from misstep.labelling.judges.explainer import PROMPTS, write_explanation
+from misstep.labelling.stages.base import Inputs, Stage, StageOutput, controls_of, distinct, identities
 from misstep.labelling.stages.repairs import siblings_of
 from misstep.recipe.recipe import Recipe
-from misstep.records import Case
+from misstep.records import Reviewed, Run
 from misstep.records.taxonomy import TAXONOMY_VERSION
-from misstep.search.cases import confirm_reviewed, settle_injected, settle_natural
 from misstep.search.replayer import Replayer
+from misstep.search.settle import confirm_reviewed, settle_injected
+from misstep.system.explain import repair_sources
+from misstep.system.forks import RunForks
 
 
-def candidates(recipe: Recipe, inputs: Inputs) -> list[Case]:
-    cases = inputs["repairs"].cases + inputs["injections"].cases
-    return [case for case in cases if case.unresolved is None or case.run_id in recipe.steps_to_confirm]
+def due(recipe: Recipe, inputs: Inputs) -> list[Run]:
+    """The injected runs, and the natural failures that have a step to explain or to confirm."""
+    wanted = set(recipe.steps_to_confirm)
+    if recipe.explainer:
+        wanted |= {each.run_id for each in inputs["repairs"].confirmed}
+    natural = [run for run in distinct(inputs["rollouts"].runs, "failure") if run.id in wanted]
+    return natural + inputs["injections"].runs
 
 
 async def work(runner: RecipeRunner, inputs: Inputs) -> StageOutput:
-    runs = {run.id: run for run in inputs["rollouts"].runs + inputs["injections"].runs}
-    controls = controls_of(runner, inputs)
+    recipe, controls = runner.recipe, controls_of(runner, inputs)
+    planted = {each.run_id: each for each in inputs["injections"].planted}
+    natural = {each.run_id: each for each in inputs["repairs"].confirmed}
 
-    async def settle(case: Case) -> StageOutput:
-        replayer = Replayer(runner, runs[case.run_id], inputs["repairs"].replays, controls)
-        siblings = siblings_of(replayer.run, inputs)
-        if case.unresolved is None and case.origin == "injected":
-            case = await settle_injected(replayer, case)
-        elif case.unresolved is None:
-            case = await settle_natural(replayer, siblings, case)
-        case = await explain(runner, replayer.run, case, inputs["repairs"].replays + replayer.new_replays)
-        step = runner.recipe.steps_to_confirm.get(case.run_id)
-        if step is not None and not (case.confirmed and case.step == step):
-            case = replace(case, moved=await confirm_reviewed(replayer, siblings, step))
-        return StageOutput(cases=[case], replays=replayer.new_replays)
+    async def settle(run: Run) -> StageOutput:
+        replayer = Replayer(RunForks(runner, run, controls), recipe.replay, inputs["repairs"].replays)
+        output, label = StageOutput(), natural.get(run.id)
+        if fault := planted.get(run.id):
+            output.add_verdict(await settle_injected(replayer, fault.step, fault.original))
+            label = next(iter(output.confirmed), None)
+        if label and recipe.explainer:
+            told = await write_explanation(runner, recipe.explainer, run, label.mistake, replayer.replays)
+            output.explanations.append(told)
+        step = recipe.steps_to_confirm.get(run.id)
+        if step is not None and not (label and label.mistake.step == step):
+            sources = repair_sources(runner, recipe.replay, siblings_of(run, inputs), Analyzer.of(runner))
+            if mistake := await confirm_reviewed(replayer, sources, step):
+                output.reviewed.append(Reviewed(run.task_id, run.id, mistake))
+        output.replays = replayer.new_replays
+        return output
 
-    output = StageOutput.joined(await asyncio.gather(*map(settle, candidates(runner.recipe, inputs))))
-    return replace(output, checks=controls.checks)
+    output = StageOutput.joined(await asyncio.gather(*map(settle, due(recipe, inputs))))
+    output.checks = controls.checks
+    return output
 
 
 def settings(recipe: Recipe, domain: str) -> object:
@@ -58,23 +70,23 @@ def settings(recipe: Recipe, domain: str) -> object:
 
 def counts(output: StageOutput) -> dict[str, int]:
     return {
-        "candidates": len(output.cases),
-        "confirmed": sum(case.confirmed for case in output.cases),
-        "explained": sum(bool(case.explanation and case.explanation.reason) for case in output.cases),
+        "candidates": len(output.confirmed) + len(output.unsettled),
+        "confirmed": len(output.confirmed),
+        "explained": sum(bool(each.reason) for each in output.explanations),
         "replays": len(output.replays),
         "replay_calls": sum(replay.calls for replay in output.replays),
     }
 
 
-# The search resumes here, and must find the analyzer's replies where the repairs stage left them.
+# It shares the journal of `repairs`, whose replays, controls and analyzer replies a reviewed step may use.
 REPLAYS = Stage(
     "replays",
     1,
     ("rollouts", "injections", "repairs"),
-    ("cases", "replays", "checks"),
+    ("confirmed", "unsettled", "explanations", "reviewed", "replays", "checks"),
     settings,
     work,
-    candidates,
+    due,
     counts,
     journal_scope="repairs",
     lead=0.25,

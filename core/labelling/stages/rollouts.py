@@ -42,7 +42,6 @@ def counts(output: StageOutput) -> dict[str, int]:
         "rollouts": len(output.runs),
         "succeeded": outcomes["success"],
         "failed": outcomes["failure"],
-        "cached_verdicts": sum(run.cached_verdict for run in output.runs),
         "steps": sum(len(run.tape) for run in output.runs),
     }
 

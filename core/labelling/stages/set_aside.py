@@ -1,9 +1,7 @@
 """The records of a stage whose work on one task killed its worker. They are errors, and get no label."""
 
-from dataclasses import replace
-
 from misstep.labelling.stages.base import Inputs, StageOutput, distinct
-from misstep.records import Attempt, Case, Run, Task
+from misstep.records import Attempt, Run, Task, Unsettled
 from misstep.records.ids import digest
 
 
@@ -20,12 +18,5 @@ def set_aside(stage: str, domain: str, task: Task, rollouts: int, inputs: Inputs
                 Attempt(task.id, each, "unknown", 0, "error", None, "system", detail) for each in parents
             ]
         )
-    if stage == "repairs":
-        cases = [Case(task.id, run.id, "natural") for run in distinct(runs, "failure")]
-    else:
-        cases = [
-            case for name in ("injections", "repairs") for case in inputs[name].cases if not case.unresolved
-        ]
-    return StageOutput(
-        cases=[replace(case, unresolved="errors", detail=detail, error="system") for case in cases]
-    )
+    failed = distinct(runs, "failure") if stage == "repairs" else inputs["injections"].runs
+    return StageOutput(unsettled=[Unsettled(task.id, run.id, "errors", detail, "system") for run in failed])

@@ -1,35 +1,67 @@
 """Training views: a release's labels in the formats that TRL's trainers read."""
 
-import pyarrow as pa
+from typing import TypedDict
 
-from misstep.records.rows import CHANCE
-from misstep.records.schemas import FLAG, INT, TEXT, list_of, schema, struct
+from misstep.records import Chance
+from misstep.records.arrow import schema_of
 
 VIEWS_VERSION = 2
 """Raise it when the same labels would give other rows, as after a change of prompt."""
 
-_MESSAGES = list_of(struct(role=TEXT, content=TEXT))
-_SOURCE = {"run_id": TEXT, "domain": TEXT}
 
-VIEW_SCHEMAS: dict[str, pa.Schema] = {
-    "sft": schema(**_SOURCE, prompt=_MESSAGES, completion=_MESSAGES),
-    "grpo": schema(**_SOURCE, prompt=_MESSAGES, decisive_agent=TEXT, decisive_step=INT),
-    "dpo": schema(**_SOURCE, prompt=_MESSAGES, chosen=_MESSAGES, rejected=_MESSAGES),
-    "stepwise": schema(**_SOURCE, prompt=TEXT, completions=list_of(TEXT), labels=list_of(FLAG)),
-    "prefixes": schema(**_SOURCE, prompt=_MESSAGES, completion=_MESSAGES, length=INT, safe=FLAG),
-}
-BRANCH_VIEW_SCHEMAS: dict[str, pa.Schema] = {
-    "step_values": schema(**_SOURCE, prompt=TEXT, completions=list_of(TEXT), values=CHANCE),
-    "branch_pairs": schema(
-        **_SOURCE,
-        prompt=_MESSAGES,
-        chosen=_MESSAGES,
-        rejected=_MESSAGES,
-        step=INT,
-        chosen_successes=INT,
-        chosen_runs=INT,
-        rejected_successes=INT,
-        rejected_runs=INT,
-    ),
-}
+class Turn(TypedDict):
+    role: str
+    content: str
+
+
+class _Source(TypedDict):
+    run_id: str
+    domain: str
+
+
+class Sft(_Source):
+    prompt: list[Turn]
+    completion: list[Turn]
+
+
+class Grpo(_Source):
+    prompt: list[Turn]
+    decisive_agent: str
+    decisive_step: int
+
+
+class Dpo(_Source):
+    prompt: list[Turn]
+    chosen: list[Turn]
+    rejected: list[Turn]
+
+
+class Stepwise(_Source):
+    prompt: str
+    completions: list[str]
+    labels: list[bool]
+
+
+class Prefix(Sft):
+    length: int
+    safe: bool
+
+
+class StepValues(_Source):
+    prompt: str
+    completions: list[str]
+    values: list[Chance]
+
+
+class BranchPair(Dpo):
+    step: int
+    chosen_successes: int
+    chosen_runs: int
+    rejected_successes: int
+    rejected_runs: int
+
+
+_OF_LABELS = {"sft": Sft, "grpo": Grpo, "dpo": Dpo, "stepwise": Stepwise, "prefixes": Prefix}
+VIEW_SCHEMAS = {name: schema_of(row) for name, row in _OF_LABELS.items()}
+BRANCH_VIEW_SCHEMAS = {"step_values": schema_of(StepValues), "branch_pairs": schema_of(BranchPair)}
 """Counted from the replays of every failed run, with or without a label."""

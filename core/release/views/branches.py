@@ -6,16 +6,15 @@ from itertools import groupby, permutations
 
 from misstep.models.text_tools import without_native_tools
 from misstep.recipe.labelling import ReplaySpec
-from misstep.records import Tally
+from misstep.records import FAILED_CONTROL, Tally
 from misstep.records.tape import unpack_tape
 from misstep.release.views.labels import Row, reply, source
-from misstep.search.replayer import WHY
 from misstep.search.statistics import fisher_p
 
 # An action that was tried less often cannot be told from another.
 FEWEST_RUNS = 3
 # Such a run's replays may be no fair sample: many were lost, or a control failed.
-_UNRELIABLE = ("diverged", "errors", *WHY.values())
+_UNRELIABLE = ("diverged", "errors", *FAILED_CONTROL.values())
 
 
 def branch_rows(

@@ -50,7 +50,7 @@ def has_state(runner: TaskRunner, run: Run) -> bool:
 
 def spread_steps(run: Run) -> list[int]:
     """A few model steps. The last is among them, since by then the run has made all of its state."""
-    sites = [step for step, entry in enumerate(run.tape) if entry.by_model]
+    sites = run.model_steps
     count = min(len(sites), STEPS_OF_A_RUN)
     return [sites[(number + 1) * len(sites) // count - 1] for number in range(count)]
 

@@ -40,7 +40,6 @@ class Controls:
         self, runner: TaskRunner, rollouts: Sequence[Run] = (), made_by: model.ServedBy | None = None
     ) -> None:
         self._runner, self._caller, self._task_id = runner, runner.caller, runner.task.id
-        self.rollouts = rollouts
         self._successes = [run for run in rollouts if run.outcome == "success"][:SUCCESSES_FORKED]
         self._made_by = made_by or {}
         self._found: dict[str, Check] = {}

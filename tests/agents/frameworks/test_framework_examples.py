@@ -11,6 +11,7 @@ from misstep.injectors import CATALOGUE
 from misstep.labelling.project import Project
 from misstep.records.errors import RunError
 from support import sums
+from support.cases import cases_of
 from support.endpoints import on_server
 from support.examples import (
     AGENTS,
@@ -73,7 +74,7 @@ def test_labels_on_a_server_that_wants_its_signatures_back(name, relayed):
 def check_labels(name, done):
     assert [error for bundle in done.values() for error in bundle.errors] == []
     runs = {run.id: run for run in done["rollouts"].runs + done["injections"].runs}
-    labels = [case for case in done["replays"].cases if case.confirmed]
+    labels = [case for case in cases_of(done) if case.confirmed]
     assert {case.origin for case in labels} == {"injected", "natural"}
     for case in labels:
         steps = runs[case.run_id].steps

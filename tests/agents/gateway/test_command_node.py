@@ -13,6 +13,7 @@ from misstep.injectors import CATALOGUE
 from misstep.labelling.job import RecipeDomain
 from misstep.labelling.project import Project
 from support import sums
+from support.cases import cases_of
 from support.examples import FOLDER
 from support.runner import all_stages, make_runner
 
@@ -48,7 +49,7 @@ def test_injected_and_natural_labels_are_on_the_right_step():
     done = asyncio.run(all_stages(replace(runner, domain=RecipeDomain("d", runner.recipe, project.folder))))
     assert [error for bundle in done.values() for error in bundle.errors] == []
     runs = {run.id: run for run in done["rollouts"].runs + done["injections"].runs}
-    labels = [case for case in done["replays"].cases if case.confirmed]
+    labels = [case for case in cases_of(done) if case.confirmed]
     assert {case.origin for case in labels} == {"injected", "natural"}
     calls = [{"operation": "multiply", "a": 3, "b": 11}, {"operation": "add", "a": 33, "b": 2}]
     first, second = (f"calculator({json.dumps(call)})" for call in calls)

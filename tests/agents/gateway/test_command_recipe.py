@@ -68,7 +68,7 @@ def test_a_release_holds_no_argument_and_starts_only_the_users_own_command(tmp_p
     stored = public_recipe(load_recipe(recipe_in(tmp_path / "theirs", command)))
     assert stored["domains"]["sums"]["command"] == ["node"]
     assert "private" not in json.dumps(stored)
-    release = SimpleNamespace(manifest=SimpleNamespace(recipe=stored))
+    release = SimpleNamespace(path=tmp_path / "release", manifest=SimpleNamespace(recipe=stored))
     for own in (None, write_recipe(tmp_path / "team", URL)):
         with pytest.raises(InputError, match=r"runs a command.*--recipe"):
             rerun_recipe(release, own, None, None)

@@ -7,6 +7,7 @@ from itertools import count
 
 import pytest
 
+from support.cases import cases_of
 from support.runner import all_stages
 from support.systems import ask, echo, last, replay, rollout, runner_of, steps_of
 
@@ -55,7 +56,7 @@ def test_a_repair_from_another_run_quotes_the_id_of_the_failed_one(source):
 
     runner = runner_of(system, clerk, rollouts=8, recipe={"replay": {"repairs": [source]}})
     done = asyncio.run(all_stages(runner))
-    runs, cases = {run.id: run for run in done["rollouts"].runs}, done["replays"].cases
+    runs, cases = {run.id: run for run in done["rollouts"].runs}, cases_of(done)
     assert cases and all(case.confirmed for case in cases)
     assert all(
         case.fixed.text == runs[case.run_id].steps[0].content.replace("Cancel", "Ship") for case in cases

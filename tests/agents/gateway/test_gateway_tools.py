@@ -13,6 +13,7 @@ from misstep.agents.gateway.pending import Pending
 from misstep.models.protocols.chat import read_message
 from misstep.records import ToolCall
 from misstep.records.errors import InputError
+from support.cases import cases_of
 from support.runner import all_stages
 from support.systems import ask, echo, last, replay, rollout, runner_of, steps_of, tool_loop
 
@@ -49,17 +50,15 @@ def test_a_changing_live_tool_diverges_and_gives_no_label():
     runner, _ = changing_stock("live", faults=[misstep.fault()(wrong_answer)])
     done = asyncio.run(all_stages(runner))
     assert {(each.result, each.error) for each in done["injections"].attempts} == {("error", "divergence")}
-    assert {case.unresolved for case in done["repairs"].cases} == {"diverged"}
-    assert (
-        "step 2 (solver) differs from the tape: messages[2] (tool).content" in done["repairs"].cases[0].detail
-    )
-    assert done["replays"].cases == []
+    assert {case.unresolved for case in cases_of(done)} == {"diverged"}
+    assert "step 2 (solver) differs from the tape: messages[2] (tool).content" in cases_of(done)[0].detail
+    assert done["replays"].replays == []
 
 
 def test_a_changing_taped_tool_is_labelled():
     runner, _ = changing_stock("taped", parallel=1, faults=[misstep.fault()(wrong_answer)])
     done = asyncio.run(all_stages(runner))
-    labels = [case for case in done["replays"].cases if case.confirmed]
+    labels = [case for case in cases_of(done) if case.confirmed]
     assert {(case.origin, case.step) for case in labels} == {("injected", 2), ("natural", 2)}
     assert done["replays"].errors == []
 
@@ -75,7 +74,7 @@ def test_a_taped_tool_runs_again_only_after_the_fork():
 @pytest.mark.parametrize(("tools", "labels"), [("taped", {("empty_result", 1)}), ("live", set())])
 def test_an_environment_fault_needs_a_taped_tool(tools, labels):
     runner, _ = changing_stock(tools, parallel=1, faults=["empty_result"], recipe={"replay": {"repairs": []}})
-    cases = asyncio.run(all_stages(runner))["replays"].cases
+    cases = cases_of(asyncio.run(all_stages(runner)))
     assert {(case.fault, case.step) for case in cases if case.confirmed} == labels
 
 

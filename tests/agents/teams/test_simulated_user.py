@@ -13,6 +13,7 @@ from misstep.records import Task
 from misstep.records.errors import InputError
 from misstep.worlds.shop.policy import POLICY
 from misstep.worlds.shop.tasks import generate
+from support.cases import cases_of
 from support.runner import all_stages, make_runner, requests_of
 from support.systems import replay, rollout
 
@@ -93,7 +94,7 @@ def test_a_replay_serves_both_sides_from_the_tape():
 def test_only_the_agent_is_blamed_or_injected_into(slips, found):
     recipe = {"replay": {"repairs": ["resample", "sibling"]}, "judges": {"models": []}}
     runner = make_runner(shop_script(slips), TASK, SHOP, ["wrong_number"], native=True, **recipe)
-    cases = {case.origin: case for case in asyncio.run(all_stages(runner))["replays"].cases}
+    cases = {case.origin: case for case in cases_of(asyncio.run(all_stages(runner)))}
     assert (cases["natural"].step, cases["natural"].unresolved) == found
     assert (cases["injected"].step, cases["injected"].confirmed) == (3, True)
 
@@ -113,7 +114,7 @@ def test_a_user_that_sometimes_leaves_too_soon_gets_no_agent_blamed(heard):
         return STOP if may_leave and next(asked) % 4 == 0 else sound(body)
 
     runner = make_runner(script, TASK, SHOP, replay={"repairs": ["resample"]}, judges={"models": []})
-    assert [case.unresolved for case in asyncio.run(all_stages(runner))["replays"].cases] == ["lost_by_user"]
+    assert [case.unresolved for case in cases_of(asyncio.run(all_stages(runner)))] == ["lost_by_user"]
 
 
 def test_a_user_that_never_stops_does_not_fail_the_agent():

@@ -7,6 +7,7 @@ import pytest
 
 from misstep.records import Task
 from misstep.worlds.shop.tasks import generate
+from support.cases import cases_of
 from support.runner import all_stages, make_runner
 
 TASK = Task("t", "What is 6 times 7?", "42")
@@ -81,7 +82,7 @@ def labels_of(script, tasks, domain, faults, native=False):
     cases = []
     for task in tasks:
         runner = make_runner(script, task, domain | {"rollouts": 6}, faults, native, judges={"models": []})
-        cases += [case for case in asyncio.run(all_stages(runner))["replays"].cases if case.confirmed]
+        cases += [case for case in cases_of(asyncio.run(all_stages(runner))) if case.confirmed]
     return {(case.origin, case.step) for case in cases}
 
 

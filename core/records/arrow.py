@@ -1,0 +1,33 @@
+"""Derives an Arrow schema from a dataclass or a TypedDict, so that no schema is written twice."""
+
+from dataclasses import fields, is_dataclass
+from functools import cache
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+
+import pyarrow as pa
+
+_PLAIN = {str: pa.string(), int: pa.int64(), bool: pa.bool_(), float: pa.float64(), bytes: pa.binary()}
+
+
+@cache
+def schema_of(record: type) -> pa.Schema:
+    """A column for each field, in order. Every column may hold nulls."""
+    hints = get_type_hints(record)
+    names = [each.name for each in fields(record)] if is_dataclass(record) else list(hints)
+    return pa.schema([(name, type_of(hints[name])) for name in names])
+
+
+def type_of(hint: Any) -> pa.DataType:
+    origin, arguments = get_origin(hint), get_args(hint)
+    if hint in _PLAIN:
+        return _PLAIN[hint]
+    if origin is Literal:
+        return _PLAIN[type(arguments[0])]
+    if origin in (Union, UnionType):
+        [kind] = {type_of(each) for each in arguments if each is not NoneType}
+        return kind
+    if origin in (list, tuple):
+        # Named as Parquet names it, so that a schema read back equals the one written.
+        return pa.list_(pa.field("element", type_of(arguments[0])))
+    return pa.struct(schema_of(hint))

@@ -1,0 +1,75 @@
+"""Gives a search its replays of one failed run, under the controls."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from misstep.episodes.calls import LiveCalls
+from misstep.episodes.prefix import Fork
+from misstep.episodes.substitutes import with_own_ids
+from misstep.records import FAILED_CONTROL, Action, Run
+from misstep.records.errors import RunError
+from misstep.search.protocol import Ending, Inconclusive, Trial
+from misstep.system.controls.job import ControlFailed, Controls
+from misstep.system.runner import Played, TaskRunner
+
+
+@contextmanager
+def controlled() -> Iterator[None]:
+    """Turns what stops a control into the reason that the run has no label."""
+    try:
+        yield
+    except ControlFailed as failed:
+        check = failed.check
+        raise Inconclusive(
+            FAILED_CONTROL.get(check.control, "errors"), f"{check.detail} {check.remedy}"
+        ) from None
+    except RunError as error:
+        raise Inconclusive("errors", f"{error.kind}: {error.detail}", error.kind) from None
+
+
+class RunForks:
+    def __init__(self, runner: TaskRunner, run: Run, controls: Controls | None = None) -> None:
+        self._runner, self.run = runner, run
+        self.controls = controls or Controls(runner)
+        self._calls: dict[str, LiveCalls | None] = {}
+        """By sample."""
+        self._checked_from = len(run.tape) + 1
+
+    async def replay(self, step: int, action: Action | None, samples: Sequence[str]) -> list[Ending]:
+        if action is None:
+            # A probe is part of a search, which may go on to any step.
+            await self.check_from(0)
+            with controlled():
+                self.controls.during_replays([calls for calls in self._calls.values() if calls])
+        else:
+            await self.check_from(step + 1)
+        fork = Fork(self.run.tape, step, action)
+        played = await asyncio.gather(*(self._runner.play(each, fork, keep_tape=False) for each in samples))
+        self._calls.update((sample, each.calls) for sample, each in zip(samples, played, strict=True))
+        return [self._ending(step, each) for each in played]
+
+    async def vouch(self, trial: Trial, last_try: bool) -> bool:
+        faulty = [self._calls.get(sample) for sample in trial.faulty_arm]
+        fixed = [self._calls.get(sample) for sample in trial.fixed_arm]
+        with controlled():
+            cause = self.controls.unlike([*filter(None, faulty)], [*filter(None, fixed)])
+            if cause and last_try:
+                self.controls.fail_model(cause)
+            if cause:
+                return False
+            await self.controls.after_trial(self.run, trial.step, trial.fixed, trial.name, [faulty, fixed])
+        return True
+
+    async def check_from(self, step: int) -> None:
+        """Runs the controls that come before any replay which draws this step, and the later ones, anew."""
+        if step < self._checked_from:
+            with controlled():
+                await self.controls.before_replays(self.run, step)
+            self._checked_from = min(step, self._checked_from)
+
+    def _ending(self, step: int, played: Played) -> Ending:
+        run = played.run
+        action = played.action and with_own_ids(played.action, self.run.tape[step])
+        detail = run.feedback if run.error else None
+        return Ending(run.outcome, run.answer, played.live_calls, action, run.error, detail, played.branch)

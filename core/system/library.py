@@ -1,0 +1,183 @@
+"""`misstep.System`: run a system of agents, replay a run from any step, and explain a failure."""
+
+import asyncio
+import re
+import secrets
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import asdict
+from itertools import count
+from pathlib import Path
+from typing import Any, Literal
+
+from misstep.episodes.prefix import Fork
+from misstep.episodes.substitutes import action_from
+from misstep.models.caller import Caller, Models
+from misstep.recipe.domains import DomainSpec
+from misstep.recipe.labelling import ReplaySpec
+from misstep.recipe.load import section_from
+from misstep.recipe.models import ModelSpec
+from misstep.recipe.user_code import load_reference
+from misstep.records import Task
+from misstep.records.errors import InputError
+from misstep.records.ids import digest
+from misstep.records.scrub import Scrubber, known_secrets
+from misstep.system.controls.model import served_by
+from misstep.system.domain import Domain
+from misstep.system.results import Finding, Run
+from misstep.system.runner import TaskRunner
+from misstep.system.sessions import MODEL, Sessions
+from misstep.user_code.waiting import wait_for
+
+Function = Callable[..., Any]
+MOST_TIMES = 10_000
+
+
+class System:
+    """Your agents, their model and their grader.
+
+    `run(task, base_url)` runs the agents and returns their answer. `grader` is `grade(task, answer)`, or the
+    name of a bundled one. `model` has the keys of a recipe's model, and answers to any name. `settings` are
+    those of a recipe's domain, such as `max_steps`, `reset` and `timeout`.
+
+    Nothing stays open between calls. With a `seed`, the same calls draw the same samples.
+    """
+
+    def __init__(
+        self,
+        run: Function | str,
+        *,
+        model: Mapping[str, Any],
+        grader: Function | str | Mapping[str, Any],
+        tools: Literal["live", "taped"] | None = None,
+        environment: Function | str | Mapping[str, Any] | None = None,
+        seed: int | None = None,
+        **settings: Any,
+    ) -> None:
+        self._functions: dict[str, Function] = {}
+        given = {"system": run, "grader": grader, "environment": environment, "tools": tools, **settings}
+        keys = {key: self._named(key, value) for key, value in given.items()}
+        self._spec = section_from(DomainSpec, keys | {"model_names": {"*": MODEL}}, "System")
+        self._model = _model_spec(model)
+        self._scrub = Scrubber(known_secrets([self._model.api_key_env]))
+        self._seed = secrets.randbits(63) if seed is None else seed
+        self._samples = count()
+        # A wrong signature shows now, and not at the first run.
+        self._new_domain()
+        self._sessions = Sessions(self._model, self._new_domain)
+
+    def run(self, task: Task) -> Run:
+        """A new run of the agents on this task. Its `outcome` is `success`, `failure` or `error`."""
+        return wait_for(self.arun(task))
+
+    def replay(self, run: Run, step: int, reply: str | None = None, times: int = 1) -> list[Run]:
+        """Continue a run from a step, with `reply` at that step. Without one, the agent is asked anew."""
+        return wait_for(self.areplay(run, step, reply, times))
+
+    def explain(self, run: Run, **settings: Any) -> Finding:
+        """Find and prove the step that made a run fail. `settings` are those of a recipe's `replay`."""
+        return wait_for(self.aexplain(run, **settings))
+
+    async def arun(self, task: Task) -> Run:
+        _require_task(task)
+        async with self._runner(task) as runner:
+            return await self._play(runner)
+
+    async def areplay(self, run: Run, step: int, reply: str | None = None, times: int = 1) -> list[Run]:
+        fork = _fork(_require_run(run), step, reply)
+        if not (isinstance(times, int) and 1 <= times <= MOST_TIMES):
+            raise InputError(f"times is {times!r}. Give a whole number from 1 to {MOST_TIMES:,}.")
+        async with self._runner(run.task, run) as runner:
+            return list(await asyncio.gather(*(self._play(runner, fork, run) for _ in range(times))))
+
+    async def aexplain(self, run: Run, **settings: Any) -> Finding:
+        # The search needs SciPy and more, which a script that only runs its agents should not wait for.
+        from misstep.system.findings import find
+
+        if _require_run(run).outcome != "failure":
+            raise InputError(f"Only a failure can be explained, and this run's outcome is {run.outcome}.")
+        spec = section_from(ReplaySpec, settings, "explain")
+        if needs_recipe := {"analyzer", "explainer", "tracer"} & {*settings, *spec.repairs}:
+            raise InputError(f"explain: `{min(needs_recipe)}` needs a recipe. Use `misstep build`.")
+        async with self._runner(run.task, run) as runner:
+            return await find(runner, run, spec, [self._sample() for _ in range(self._spec.rollouts - 1)])
+
+    @asynccontextmanager
+    async def _runner(self, task: Task, run: Run | None = None) -> AsyncIterator[TaskRunner]:
+        async with self._sessions.open() as session:
+            session.check(task)
+            models = Models(session.models)
+            if run:
+                models.outbox.batch.blobs.update(run.snapshots)
+                models.outbox.trusted = not run.from_file
+            yield TaskRunner(session.domain, task, Caller(models))
+
+    async def _play(self, runner: TaskRunner, fork: Fork | None = None, forked: Run | None = None) -> Run:
+        played = await runner.play(self._sample(), fork)
+        snapshots = runner.caller.models.outbox.batch.blobs
+        made_by = served_by(filter(None, [played.calls]))
+        return Run(
+            runner.task, played.run, snapshots, made_by, self._scrub, bool(forked and forked.from_file)
+        )
+
+    def _sample(self) -> str:
+        return digest(self._seed, next(self._samples))
+
+    def _named(self, key: str, value: Any) -> Any:
+        """Settings name a function, as a recipe's do."""
+        if not callable(value):
+            return value
+        name = re.sub(r"\W", "", getattr(value, "__name__", "")) or "function"
+        self._functions[f"{key}:{name}"] = value
+        return f"{key}:{name}"
+
+    def _new_domain(self) -> Domain:
+        def load(reference: str) -> Function:
+            return self._functions.get(reference) or load_reference(reference)
+
+        variables = [self._model.api_key_env] if self._model.api_key_env else []
+        return Domain(
+            "system",
+            self._spec,
+            Path.cwd(),
+            first_model=MODEL,
+            scrub=self._scrub,
+            key_variables=variables,
+            load=load,
+        )
+
+
+def _model_spec(model: Mapping[str, Any]) -> ModelSpec:
+    if not isinstance(model, Mapping):
+        raise InputError('model: expected a dict, such as {"url": "http://127.0.0.1:8000/v1", "model": "m"}.')
+    engine = "endpoint" if "url" in model else "local"
+    return section_from(ModelSpec, {"engine": engine, **model}, "model")
+
+
+def _require_task(task: Task) -> None:
+    if not (isinstance(task, Task) and all(isinstance(value, str) for value in asdict(task).values())):
+        raise InputError(
+            'Expected a task whose fields are text, such as misstep.Task("id", "question", "42").'
+        )
+
+
+def _require_run(run: Run) -> Run:
+    if not isinstance(run, Run):
+        raise InputError(f"Expected a run from `System.run` or `Run.load`, and not {type(run).__name__}.")
+    return run
+
+
+def _fork(run: Run, step: int, reply: str | None) -> Fork:
+    tape = run.record.tape
+    if not (isinstance(step, int) and 0 <= step < len(tape)):
+        raise InputError(f"There is no step {step!r}. This run has {len(tape)} steps, numbered from 0.")
+    if tape[step].request is None:
+        raise InputError(
+            f"Step {step} is the result of a tool that Misstep only saw. "
+            'To replay from it, wrap the tool with @misstep.tool, and give tools="taped".'
+        )
+    if reply is None:
+        return Fork(tape, step, None)
+    if not isinstance(reply, str):
+        raise InputError(f"reply must be text, and not {type(reply).__name__}.")
+    return Fork(tape, step, action_from(reply, tape[step]))
