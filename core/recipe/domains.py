@@ -34,26 +34,45 @@ def _as_arguments(value: Any) -> Any:
 
 class DomainSpec(Section):
     tasks: TaskSource | None = None
+    """Where the tasks come from."""
     traces: Annotated[TraceSource | None, BeforeValidator(_as_paths)] = None
+    """Recorded runs to import, in place of tasks and agents. A path or a list is short for `paths`."""
     grader: Annotated[GraderSpec | None, short_for("name")] = None
+    """What decides success. A text is short for `name`. By default the preset's, or one chosen from the
+    answers."""
     rollouts: Annotated[Positive, Field(le=1000)] = 3
+    """Runs per task."""
     max_steps: Positive = 60
+    """A run that needs more steps has failed. In a workspace the default is 400."""
     team: Annotated[TeamSpec | None, BeforeValidator(expand_team)] = None
+    """A bundled team's name, or a team. By default the preset's, or `solo`."""
     system: Reference | None = None
+    """Your own agents, as `module:function`, in place of a team."""
     command: Annotated[tuple[str, ...] | None, BeforeValidator(_as_arguments)] = None
+    """Your own program and its arguments, in place of a team."""
     environment: Annotated[EnvironmentSpec | None, short_for("kind")] = None
+    """The state that each episode acts on. A text is short for `kind`."""
     faults: tuple[str, ...] = ()
-    """For this domain alone, beside `inject.faults`."""
+    """Faults for this domain alone, beside `inject.faults`."""
     roles: dict[str, Role] = Field(default_factory=dict)
+    """Each speaker's role, by name. One that is not listed is an `agent`."""
     depends_on: Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(as_list)] = ()
+    """Files, folders or globs whose change re-runs the domain, such as prompts."""
     model_names: dict[str, str] = Field(default_factory=dict)
-    """The recipe's model for each name that a system asks for. A name may hold `*`."""
+    """The recipe's model for each name that your code asks for. A name may hold `*`, and the first match
+    wins."""
     tools: Literal["live", "taped"] | None = None
+    """Whether a replay runs your tools again. A `system` or a `command` requires it."""
     reset: Reference | None = None
+    """A `module:function` that is called as `reset(task)` before every episode."""
     parallel: Positive | None = None
+    """Episodes at once, all on one worker. By default the models' `concurrency`, or 1 with `reset`."""
     ignore: tuple[str, ...] = ()
+    """Regular expressions for text that may differ between a run and its replay."""
     failure_on: tuple[str, ...] = ("MaxTurnsExceeded", "GraphRecursionError")
+    """Names of the exceptions that mean that your agents failed."""
     timeout: Annotated[Number, Field(gt=0)] = 600
+    """Seconds before your function or program is stopped. Waiting for a model does not count."""
 
     @field_validator("ignore")
     @classmethod

@@ -29,19 +29,32 @@ _KEYS = {
 
 class EnvironmentSpec(Section):
     kind: str
-    """A bundled environment, or `module:function`."""
+    """`sqlite`, `shop`, `workspace` or `module:function`."""
     path: str | None = None
+    """For `sqlite`, a database file or a UTF-8 SQL script. For a workspace, the folder of its files."""
     column: str | None = None
+    """The `context` column that names each task's SQLite database. `path` is then a folder."""
     image: str | None = None
+    """A container image, for tasks that are not Harbor's. This and the keys below are a workspace's."""
     runtime: Literal["bubblewrap", "docker", "podman"] = "bubblewrap"
+    """What isolates the commands."""
     network: bool = False
+    """True shares the machine's network, its loopback too."""
     mounts: tuple[Annotated[str, Field(min_length=1)], ...] = ()
+    """Further folders or files for bubblewrap, read-only at their own paths. Each one's `bin` joins the
+    `PATH`."""
     overlay: bool = True
+    """False gives each episode a plain copy of the files."""
     timeout: Annotated[Number, Field(gt=0)] | None = None
+    """Seconds for one command. By default the task's, or 120."""
     output: Annotated[Positive, Field(ge=100)] = 10_000
+    """Characters of a result. The middle of a longer one is cut out."""
     memory_mb: Annotated[Positive, Field(ge=16)] | None = None
+    """For all of a command's processes. By default the task's, or 2048."""
     disk_mb: Positive = 512
+    """What an episode may add, in at most 200,000 files."""
     processes: Annotated[Positive, Field(ge=8)] = 256
+    """The most processes at once."""
 
     @model_validator(mode="after")
     def _fits_kind(self) -> Self:

@@ -38,7 +38,9 @@ class Price(Section):
     """Money per million tokens."""
 
     input: Number = 0
+    """For prompts."""
     output: Number = 0
+    """For replies."""
 
 
 @cache
@@ -71,30 +73,56 @@ def is_loopback(url: str) -> bool:
 
 class ModelSpec(Section):
     engine: Literal["endpoint", "local", "vllm"] = "local"
+    """What serves the model."""
     model: Annotated[str, Field(min_length=1)] = DEFAULT_MODEL
+    """A Hub id, a path, or the name that the server knows. An endpoint requires it."""
     url: str | None = None
+    """An endpoint's address. It usually ends in `/v1`."""
     api_key_env: str | None = None
+    """The variable that holds an endpoint's key."""
     listed: bool = True
+    """Set false if the endpoint leaves the model out of `/models`, or may answer with another."""
     protocol: Literal["chat", "responses", "messages"] = "chat"
+    """What the endpoint speaks."""
     context_window: Positive | None = None
+    """Tokens of a prompt and its reply. By default, what the server lists."""
     detect_truncation: bool = True
+    """Set false if the endpoint miscounts prompt tokens."""
     requests_per_minute: Annotated[Number, Field(gt=0)] | None = None
+    """Your account's limit. Requests are spaced evenly to keep within it."""
     tokens_per_minute: Annotated[Number, Field(gt=0)] | None = None
+    """Your account's limit on tokens."""
     concurrency: Annotated[Positive, Field(le=100_000)] = 48
+    """Requests in flight, across all workers and replicas."""
     timeout: Annotated[Number, Field(gt=0)] | None = None
+    """Seconds per attempt: 300, or 1,200 for a reasoning model."""
     attempts: Positive = 8
+    """Attempts per call."""
     temperature: Number = 0.7
+    """Always sent, since a server fills gaps from the model's own config."""
     top_p: Annotated[Fraction, Field(gt=0)] = 1.0
+    """Always sent too."""
     max_tokens: Positive | None = None
+    """Per reply, with its reasoning: 512, or 16,384 once a reply needs more or the model reasons."""
     tool_calls: Literal["auto", "native", "text"] = "auto"
+    """How tools are called. `auto` asks the server with one short request."""
     extra: dict[str, JsonValue] = Field(default_factory=dict)
+    """Request fields to add, in the protocol's own names. No adaptation overrides them."""
     drop: tuple[str, ...] = ()
+    """Request fields to leave out, such as `seed` or `response_format`."""
     price: Price | None = None
+    """Money per million tokens. By default, a hosted model's known price."""
     cache_gb: Positive = 2
+    """The size of the `local` engine's key-value cache."""
     args: tuple[str, ...] = ()
+    """Arguments for `vllm serve`."""
     replicas: Positive = 1
+    """How many vLLM servers to start."""
     gpus: Number | None = None
+    """Per replica. By default, the product of the parallel sizes. 0 is a CPU build, and a fraction takes that
+    share of a GPU's memory."""
     start_timeout: Number = 1800
+    """Seconds to wait for vLLM to start."""
 
     @field_validator("url")
     @classmethod

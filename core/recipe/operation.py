@@ -10,19 +10,27 @@ from misstep.recipe.base import KeyProblem, Number, Positive, Section
 
 class RaySpec(Section):
     address: str | None = None
+    """A cluster's address, or `auto`. By default, a build starts a private Ray."""
     workers: Positive | None = None
+    """By default one per two cores, at most 16, and at least one per node."""
 
 
 class BudgetSpec(Section):
     tokens: Positive | None = None
+    """Prompt, reply and thinking tokens together."""
     money: Annotated[Number, Field(gt=0)] | None = None
+    """It needs a model with a price. A model without one counts as free."""
 
 
 class PublishSpec(Section):
     repo: Annotated[str, Field(pattern=r"^[\w.-]+/[\w.-]+$")] | None = None
+    """A dataset repo on the Hugging Face Hub."""
     url: str | None = None
+    """An fsspec URL, in place of a repo."""
     private: bool = True
+    """Set false to create a public repo, or to write to one."""
     allow_shrink: bool = False
+    """Publish even if the place holds more domains, tasks or labels than the release."""
 
     @model_validator(mode="after")
     def _names_one_place(self) -> Self:

@@ -18,21 +18,37 @@ from misstep.records.scrub import Scrubber, known_secrets
 
 class Recipe(Section):
     name: Annotated[str, Field(min_length=1, max_length=200)]
+    """The dataset's title."""
     seed: Count = 0
+    """Every other seed derives from it."""
     batch_size: Positive = 500
+    """Tasks per partition."""
     models: Annotated[dict[Name, ModelSpec], Field(min_length=1)]
+    """The models, by name. Wherever none is named, the first is used."""
     domains: Annotated[dict[Name, DomainSpec], Field(min_length=1)]
+    """The sets of tasks, each with its agents and its grader, by name."""
     inject: InjectSpec = InjectSpec()
+    """How faults are planted in successful runs."""
     replay: ReplaySpec = ReplaySpec()
+    """How decisive steps are found and confirmed."""
     judges: JudgesSpec = JudgesSpec()
+    """The models that vote on the decisive step."""
     views: ViewsSpec = ViewsSpec()
+    """What the training views hold."""
     review: Annotated[ReviewSpec | None, BeforeValidator(as_review)] = None
+    """A person's decisions on labels. A path or a list of paths is short for `paths`."""
     max_error_rate: Fraction = 0.2
+    """Above this share of errors in a stage, its partition fails and no release is written."""
     labels: Positive | None = None
+    """Add batches until this many labels are confirmed, the tasks run out, or five rounds add none."""
     budget: BudgetSpec = BudgetSpec()
+    """What all of an output folder's builds may spend."""
     ray: RaySpec = RaySpec()
+    """Where the work runs."""
     schedule: str | None = None
+    """A cron line, in UTC. Each tick builds every domain's next batch."""
     publish: PublishSpec | None = None
+    """Where every new release goes."""
     _other_key_variables: tuple[str, ...] = PrivateAttr(())
     _marks: Marks = PrivateAttr(Marks())
     _decisions: dict[str, Decision] = PrivateAttr({})

@@ -19,8 +19,9 @@ class ReviewSpec(Section):
     paths: Annotated[
         tuple[Annotated[str, Field(min_length=1)], ...], Field(min_length=1), BeforeValidator(as_list)
     ]
+    """Files saved from the report. Of two decisions on one run, the later stands."""
     replay: bool = False
-    """Whether model calls may be spent on confirming the steps that the review names."""
+    """Spend model calls on confirming the steps that the review names."""
 
 
 def as_review(value: Any) -> Any:

@@ -19,29 +19,49 @@ def _names_or_flag(value: Any) -> Any:
 
 class TaskSource(Section):
     path: str | None = None
+    """A file, a folder that holds one, or an fsspec URL."""
     preset: str | None = None
+    """A public set. It may go with `path` or `hub`."""
     hub: str | None = None
+    """A dataset on the Hugging Face Hub."""
     generator: str | None = None
+    """A bundled generator. Without a `limit`, its tasks never run out."""
     harbor: str | None = None
+    """A folder of Harbor task folders, up to three levels down."""
     config: str | None = None
+    """The Hub dataset's config."""
     split: str | None = None
+    """Its split. `train+test` joins two."""
     revision: str | None = None
+    """Its branch, tag or commit."""
     sheet: str | None = None
+    """The worksheet, where several hold the columns."""
     id: str | None = None
+    """The column of ids. By default `id`."""
     question: str | None = None
+    """The column of questions. By default `question`, `problem`, `prompt` or `messages`."""
     answer: str | None = None
+    """The column of answers. By default `answer`, `ground_truth`, `answerKey`, `query` or `sql`."""
     tests: str | None = None
+    """A column of hidden Python tests. The answer is then optional."""
     context: tuple[str, ...] = ()
+    """Columns that tools, an environment and your own agents may read."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark of the answers, for a file that leaves it in doubt."""
     options: Annotated[Literal[False] | str | tuple[str, ...] | None, BeforeValidator(_names_or_flag)] = None
-    """The column of a multiple-choice task's options, or one for each."""
+    """The column of a multiple-choice task's options, or one for each. False shows none."""
     answer_is: AnswerIs | None = None
+    """How an answer names an option. An `index` counts from 0, and a `number` from 1."""
     encoding: str | None = None
+    """The encoding of a file that is not Unicode, such as `cp1252`."""
     offset: Count = 0
+    """Rows to skip."""
     limit: Positive | None = None
+    """Rows to take. Only these are checked."""
     licence: str | None = None
+    """For the dataset card, in place of the source's own."""
     credit: str | None = None
+    """For the card too."""
 
     @field_validator("encoding")
     @classmethod
@@ -64,8 +84,11 @@ class TaskSource(Section):
 
 class OutcomeFile(Section):
     path: str
+    """A table, a JSON object by id, or SWE-bench's report."""
     id: str | None = None
+    """The table's column of ids."""
     outcome: str | None = None
+    """Its column of outcomes."""
     on: str | None = None
     """The field of a run's record that holds that id. By default, the run's task id."""
 
@@ -79,18 +102,31 @@ class OutcomeFile(Section):
 
 class TraceSource(Section):
     paths: tuple[str, ...] = ()
+    """Files, folders or fsspec URLs."""
     hub: str | None = None
+    """A dataset on the Hugging Face Hub."""
     config: str | None = None
+    """The Hub dataset's config."""
     split: str | None = None
+    """Its split."""
     revision: str | None = None
+    """Its branch, tag or commit."""
     messages: str | None = None
+    """The field that holds a record's messages."""
     question: str | None = None
+    """The field that holds its question."""
     task_id: str | None = None
+    """The field that holds its task's id."""
     outcome: str | None = None
+    """The field that holds a score, true or false, or a word such as `pass`, `fail` or `error`."""
     outcomes: OutcomeFile | None = None
+    """A second file, with one outcome for each run. A text is short for `path`."""
     assume_failed: bool = False
+    """Count runs of unknown outcome as failed."""
     licence: str | None = None
+    """For the dataset card."""
     credit: str | None = None
+    """For the card too."""
 
     @model_validator(mode="after")
     def _some_source(self) -> Self:
@@ -103,10 +139,15 @@ class GraderSpec(Section):
     name: str
     """A bundled grader, or `module:function`."""
     tolerance: Number | None = None
+    """The absolute error that `numeric` allows: 1e-6 or, if less, 0.01% of the gold number."""
     threshold: Fraction = 0.6
+    """The least score that passes `f1` or `harbor`. For `harbor` the default is 1."""
     timeout: Number = 10
+    """CPU seconds for `math` and `tests`."""
     model: str | None = None
+    """The model that applies a rubric."""
     rubric: str | None = None
+    """What the `rubric` grader asks of a reply."""
     reward: str | None = None
     """The key to read from a Harbor task's reward.json."""
 

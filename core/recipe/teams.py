@@ -23,31 +23,48 @@ _TEAM_SIZES = {
 
 class Example(Section):
     input: str
+    """A message to the agent."""
     reply: str
+    """The reply that it should give."""
 
 
 class AgentSpec(Section):
     name: AgentName
+    """The name on its steps."""
     prompt: str
+    """Its system message."""
     model: str | None = None
+    """By default, the team's."""
     tools: tuple[str, ...] = ()
+    """Bundled tools, or `module:function`."""
     turns: Positive = 8
+    """Replies each time it acts. If the last is still a call, the result passes to the next agent, and an
+    agent who must answer has failed."""
     max_tokens: Positive | None = None
+    """Per reply. It does not limit a reasoning model."""
     stop: tuple[Annotated[str, Field(min_length=1)], ...] = ()
+    """Texts that end a reply. They are not sent with native tools."""
     examples: tuple[Example, ...] = ()
+    """Worked examples, shown as earlier turns."""
 
 
 class TeamSpec(Section):
     topology: Literal["chain", "single", "orchestrator", "debate", "review", "conversation", "relay"] = (
         "chain"
     )
+    """How the agents take turns."""
     model: str | None = None
+    """The model of each agent that names none."""
     rounds: Positive = 3
+    """The most rounds of an orchestrator, a debate, a review or a conversation."""
     test: str | None = None
+    """The tool that a `review` runs on each draft."""
     stop_word: Annotated[str, StringConstraints(min_length=1, strip_whitespace=True)] = STOP_WORD
+    """The text with which a simulated user ends a conversation."""
     instructions_after: Annotated[str, Field(min_length=1)] | None = None
     """The simulated user reads only what follows this text in the question."""
     agents: Annotated[tuple[AgentSpec, ...], Field(min_length=1)]
+    """The agents, in order."""
 
     @model_validator(mode="after")
     def _distinct_names(self) -> Self:
