@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 from misstep.records.errors import InputError, suggest
 
@@ -17,6 +18,13 @@ class Column:
     required: bool = True
     setting: str | None = None
     """The recipe key that names it, if the user can choose."""
+
+    @classmethod
+    def chosen(cls, key: str, name: str | None, usual: tuple[str, ...], required: bool = True) -> Self:
+        """The column that the recipe's `key` names, which must exist, or else one with a usual name."""
+        if name:
+            return cls(key, (name,), True, key)
+        return cls(key, usual, required, key)
 
 
 def plain(name: str) -> str:

@@ -41,7 +41,7 @@ class Part:
     id: str = ""
     """Of a tool call, and of the call that a result answers."""
     name: str = ""
-    """Of the tool that is called, or the provider's type of an `other`."""
+    """Of the tool that is called or answers, of a text's speaker, or the provider's type of an `other`."""
 
     @classmethod
     def of(cls, kind: PartKind, text: str, id: str = "", name: str = "") -> Self:

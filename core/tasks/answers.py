@@ -35,15 +35,17 @@ def respell(found: Sequence[tuple[Row, Task]], decimal: Mark | None, warnings: l
         # Among formulas, (3,5) is a point and 1,2 a list.
         doubts = {pattern: doubt for pattern, doubt in doubts.items() if pattern.startswith("#")}
     for row, task in found:
+        if not _is_written(row):
+            tasks.append(task)
+            continue
         try:
-            number = _number(task.answer, style) if _is_written(row) else task.answer
+            number = _number(task.answer, style)
         except RowProblem as problem:
             problems.add(row, str(problem))
             continue
-        tasks.append(task if number is None else replace(task, answer=number))
-        if number is None and (
-            kind := next((each for each in doubts if re.fullmatch(each, task.answer)), None)
-        ):
+        tasks.append(replace(task, answer=number or task.answer))
+        kind = not number and next((each for each in doubts if re.fullmatch(each, task.answer)), None)
+        if kind:
             warnings.append(f"{row.file}, {row.place}: the answer {task.answer!r} {doubts.pop(kind)}")
     problems.check()
     return tasks

@@ -21,7 +21,8 @@ def runnable(lines: list[str]) -> str:
     if not source:
         raise RowProblem("the tests are missing. Fill them in, or remove the row.")
     statements = _parsed(source)
-    if (listed := _listed(statements)) is not None:
+    listed = _listed(statements)
+    if listed is not None:
         return runnable(listed)
     if not any(map(_can_fail, statements)):
         raise RowProblem(

@@ -24,7 +24,8 @@ Options = dict[str, str]
 
 
 def option_columns(source: TaskSource) -> list[Column]:
-    if isinstance(named := source.options, str):
+    named = source.options
+    if isinstance(named, str):
         return [Column("options", (named,), True, "options")]
     if isinstance(named, tuple):
         return [
@@ -50,7 +51,8 @@ def options_in(row: Row) -> Options:
     if "options" in row.cells:
         options = _labelled(_parsed(row.value("options")))
     else:
-        options = {x: text for x in _LETTERS if (text := row.raw(f"option {x}").strip())}
+        cells = {letter: row.raw(f"option {letter}").strip() for letter in _LETTERS}
+        options = {letter: text for letter, text in cells.items() if text}
     if not 2 <= len(options) <= len(_LETTERS):
         raise RowProblem("the options must be a list of 2 to 26 texts.")
     return options
@@ -59,17 +61,22 @@ def options_in(row: Row) -> Options:
 def position_of(answer: str, options: Options, meaning: AnswerIs) -> int | None:
     if meaning == "letter":
         named = re.fullmatch(r"(?i:option )?\(?(\w)(?:[.):] *(.*))?", answer, re.DOTALL)
-        label = named[1].upper() if named else ""
-        fits = named and label in options and named[2] in (None, "", options[label])
-        return list(options).index(label) if fits else None
-    if meaning == "text":
+        for at, (label, text) in enumerate(options.items()):
+            if named and named[1].upper() == label and named[2] in (None, "", text):
+                return at
+    elif meaning == "text":
         return next((at for at, text in enumerate(options.values()) if text == answer), None)
-    position = int(float(answer)) - (meaning == "number") if re.fullmatch(r"[0-9]{1,2}(\.0)?", answer) else -1
-    return position if 0 <= position < len(options) else None
+    elif re.fullmatch(r"[0-9]{1,2}(\.0)?", answer):
+        position = int(float(answer)) - {"index": 0, "number": 1}[meaning]
+        if 0 <= position < len(options):
+            return position
+    return None
 
 
 def meaning_of(rows: Sequence[Row], source: TaskSource, warnings: list[str]) -> AnswerIs | None:
     """How the answers name their options. None if these are no multiple-choice tasks after all."""
+    if source.answer_is:
+        return source.answer_is
     read = []
     for row in rows:
         with suppress(RowProblem):
@@ -78,8 +85,6 @@ def meaning_of(rows: Sequence[Row], source: TaskSource, warnings: list[str]) -> 
     fitting = {meaning: len(found) - found.count(None) for meaning, found in named.items()}
     listed = "options" in rows[0].cells
     best = [meaning for meaning, count in fitting.items() if count == max(fitting.values())]
-    if source.answer_is:
-        return source.answer_is
     # Columns named A and B may as well be the numbers of a sum.
     if not source.options and (fitting[best[0]] < len(rows) / 2 or not (listed or best[0] == "letter")):
         if listed:
@@ -100,7 +105,8 @@ def meaning_of(rows: Sequence[Row], source: TaskSource, warnings: list[str]) -> 
 def as_choice(row: Row, question: str, answer: str, meaning: AnswerIs) -> tuple[str, str, list[str]]:
     """The question with its options, the answer's letter, and the options."""
     options = options_in(row)
-    if (position := position_of(answer, options, meaning)) is None:
+    position = position_of(answer, options, meaning)
+    if position is None:
         raise RowProblem(
             f"the answer {answer[:60]!r} is not {_MEANINGS[meaning]} of its {len(options)} options. Fix it."
         )
@@ -114,17 +120,20 @@ def _parsed(value: object) -> object:
     """A cell of a table holds its list as text."""
     if not isinstance(value, str):
         return value
-    # NumPy prints a list with no commas, which Python would read as one text.
-    for parse in (json.loads, ast.literal_eval) if value.lstrip().startswith(("[", "{")) else ():
+    if value.lstrip().startswith(("[", "{")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
         with suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
-            return parse(value if parse is json.loads else re.sub(r"(?<=['\"])\s+(?=['\"])", ", ", value))
+            # NumPy prints a list with no commas, which Python would read as one text.
+            return ast.literal_eval(re.sub(r"(?<=['\"])\s+(?=['\"])", ", ", value))
     if re.match(r"\s*\(?[Aa] ?[.):]", value):
         parts = [value.strip()]
         for letter in _LETTERS[1:]:
             parts[-1:] = re.split(rf"[,;]?\s+(?=\(?(?i:{letter}) ?[.):])", parts[-1], maxsplit=1)
             if len(parts) <= _LETTERS.index(letter):
                 return parts
-    return re.split(r"\n" if "\n" in value.strip() else r"\|" if "|" in value else ";", value.strip())
+    separator = next((each for each in "\n|" if each in value.strip()), ";")
+    return value.strip().split(separator)
 
 
 def _labelled(value: object) -> Options:
@@ -133,12 +142,18 @@ def _labelled(value: object) -> Options:
     if isinstance(value, list) and value and all(isinstance(each, dict) and "text" in each for each in value):
         value = {each.get("label", x): each["text"] for x, each in zip(_LETTERS, value, strict=False)}
     if isinstance(value, list) and len(value) <= len(_LETTERS):
-        labels = [
-            re.match(rf"\s*\(?{x} ?[.):]\s*", str(text), re.I)
-            for x, text in zip(_LETTERS, value, strict=False)
-        ]
-        texts = [str(text)[label.end() :] for text, label in zip(value, labels, strict=True) if label]
-        value = dict(zip(_LETTERS, texts if all(labels) else value, strict=False))
+        value = dict(zip(_LETTERS, _without_letters(value), strict=False))
     if not isinstance(value, dict) or any(isinstance(each, dict | list) for each in value.values()):
         return {}
     return {str(label).upper(): str(text).strip() for label, text in value.items() if text is not None}
+
+
+def _without_letters(texts: list[object]) -> Sequence[object]:
+    """Drops `A)`, `B)` and so on, if every text begins with its letter."""
+    bare = []
+    for letter, text in zip(_LETTERS, map(str, texts), strict=False):
+        label = re.match(rf"\s*\(?{letter} ?[.):]\s*", text, re.IGNORECASE)
+        if not label:
+            return texts
+        bare.append(text[label.end() :])
+    return bare

@@ -4,12 +4,14 @@ import json
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from misstep.graders.tool_call import gold_calls
 from misstep.reading.columns import Column
 from misstep.reading.rows import Row, RowProblem
 from misstep.recipe.tasks import AnswerIs, TaskSource
 from misstep.records import Task
+from misstep.records.messages import Action
 from misstep.tasks.code_tests import hidden_tests, runnable
 from misstep.tasks.collect import Layout
 from misstep.tasks.options import as_choice, meaning_of, option_columns
@@ -33,11 +35,11 @@ class OwnColumns:
     @property
     def layout(self) -> Layout:
         source = self.source
-        answers = (source.answer,) if source.answer else _ANSWERS if self._answered else _ANSWERS[:1]
+        answers = _ANSWERS if self._answered else _ANSWERS[:1]
         columns = [
-            Column("question", (source.question,) if source.question else _QUESTIONS, True, "question"),
-            Column("answer", answers, self._answered, "answer"),
-            Column("id", (source.id or "id",), bool(source.id), "id"),
+            Column.chosen("question", source.question, _QUESTIONS),
+            Column.chosen("answer", source.answer, answers, required=self._answered),
+            Column.chosen("id", source.id, ("id",), required=False),
             Column("functions", ("function", "functions", "tools"), False),
             *option_columns(source),
             *(Column(_context_key(name), (name,), True, "context") for name in source.context),
@@ -69,32 +71,41 @@ class OwnColumns:
             question, answer, hidden = _tidy(_question(row)), self._answer(row), "{}"
         if self.meaning:
             question, letter, options = as_choice(row, question, row.text("answer"), self.meaning)
-            answer, hidden = letter if self.by_letter else answer, _json({"options": options})
+            hidden = _json({"options": options})
+            if self.by_letter:
+                answer = letter
         elif self.source.options is not False and row.cells.get("functions") and gold_calls(answer):
             functions = row.value("functions")
-            question += f"\n\nFunctions:\n{functions if isinstance(functions, str) else _json(functions)}"
-            question += f"\n\n{_CALL_FORM}"
+            if not isinstance(functions, str):
+                functions = _json(functions)
+            question += f"\n\nFunctions:\n{functions}\n\n{_CALL_FORM}"
         if not self.source.context:
             return Task(row.id(question), question, answer, hidden=hidden)
         context = _json({name: row.value(_context_key(name)) for name in self.source.context})
         return Task(row.id(question, context), question, answer, context, hidden)
 
     def _answer(self, row: Row) -> str:
-        if isinstance(row.cells.get("answer"), list | dict) and gold_calls(
-            calls := _json(row.value("answer"))
-        ):
-            return calls
+        if isinstance(row.cells.get("answer"), list | dict):
+            calls = _json(row.value("answer"))
+            if gold_calls(calls):
+                return calls
         return _tidy(row.text("answer") if self._answered else row.raw("answer").strip())
 
 
 def _question(row: Row) -> str:
     """A list of messages becomes one text, in which each is led by its role."""
-    if not isinstance(turns := row.cells.get("question") and row.value("question"), list):
+    turns = row.cells.get("question") and row.value("question")
+    if not isinstance(turns, list):
         return row.text("question")
-    if isinstance(turns[0], list) and len(turns) > 1:
-        raise RowProblem(f"the question has {len(turns)} turns, which each need an answer. Keep one.")
+    if isinstance(turns[0], list):
+        if len(turns) > 1:
+            raise RowProblem(f"the question has {len(turns)} turns, which each need an answer. Keep one.")
+        turns = turns[0]
+    return _conversation(turns)
+
+
+def _conversation(raws: list[Any]) -> str:
     try:
-        raws = turns[0] if isinstance(turns[0], list) else turns
         messages = [message for raw in raws for message in messages_of(raw)]
     except (BadRecord, AttributeError, TypeError, LookupError):
         raise RowProblem("the question is a list, but not of messages with a role and a content.") from None
@@ -106,7 +117,7 @@ def _question(row: Row) -> str:
         )
     if len(messages) == 1:
         return messages[0].text.strip()
-    return "\n\n".join(f"{message.role}: {message.content.strip()}" for message in messages)
+    return "\n\n".join(f"{message.role}: {Action.of(message).content.strip()}" for message in messages)
 
 
 def _context_key(name: str) -> str:

@@ -21,7 +21,7 @@ def find_file(written: str, folder: Path, preset: Preset | None, held: ExitStack
             return path
         if path.exists():
             raise InputError(f"{path}: not a regular file. Save the tasks to one, and name it in tasks.path.")
-        beside = _data_files(path.parent) if path.parent.is_dir() else []
+        beside = path.parent.is_dir() and _data_files(path.parent)
     except (OSError, RuntimeError, ValueError) as error:
         raise InputError(f"tasks.path: {written[:200]!r} cannot be opened ({str(error)[:200]}).") from error
     hint = f" {suggest(path.name, beside)}" if beside else ""
@@ -38,5 +38,9 @@ def _in_folder(folder: Path, preset: Preset | None) -> Path:
         return folder / preset.file
     if len(names) == 1:
         return folder / names[0]
-    holds = f"several task files ({', '.join(names[:10])})" if names else "no task file"
-    raise InputError(f"{folder}: this folder holds {holds}. Name one file in tasks.path.")
+    if not names:
+        raise InputError(f"{folder}: this folder holds no task file. Name one file in tasks.path.")
+    shown = ", ".join(names[:10])
+    raise InputError(
+        f"{folder}: this folder holds several task files ({shown}). Name one file in tasks.path."
+    )

@@ -215,6 +215,6 @@ PRESETS = {each.name: each for each in (SVAMP, GSM8K, MBPP, HUMANEVAL, HOTPOTQA)
 
 
 def preset_named(name: str) -> Preset:
-    if preset := PRESETS.get(name.lower()):
-        return preset
+    if name.lower() in PRESETS:
+        return PRESETS[name.lower()]
     raise InputError(f"tasks.preset: there is no preset {name!r}. {suggest(name.lower(), PRESETS)}")

@@ -46,7 +46,7 @@ class TaskSet:
 
     @property
     def sample(self) -> Sequence[Task]:
-        """All of them, unless they have no end."""
+        """All the tasks, or the first 50 of an endless generator."""
         return self.tasks[:50] if self.endless else self.tasks
 
 
@@ -60,7 +60,9 @@ def defaults_for(source: TaskSource) -> tuple[str | None, str | None]:
     if source.preset:
         preset = preset_named(source.preset)
         return preset.grader, preset.team
-    return ("tests", "code") if source.tests else (None, None)
+    if source.tests:
+        return "tests", "code"
+    return None, None
 
 
 def load_tasks(
@@ -100,7 +102,8 @@ def load_tasks(
 
 def _harbor_tasks(source: TaskSource, root: Path, warnings: list[str]) -> TaskSet:
     folders = list(task_folders(root).items())
-    if not (chosen := folders[source.offset :][: source.limit]):
+    chosen = folders[source.offset :][: source.limit]
+    if not chosen:
         raise InputError(
             f"{root}: tasks.offset is {source.offset:,}, but there are only {len(folders):,} tasks."
         )

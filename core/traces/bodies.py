@@ -2,10 +2,11 @@
 
 from typing import Any
 
+from misstep.records.messages import Message
 from misstep.traces.items import is_item, read_items
-from misstep.traces.messages import Message, is_message, messages_of
+from misstep.traces.messages import is_message, messages_of
 from misstep.traces.records import BadRecord
-from misstep.traces.values import dig, first, has, objects, parsed, text_of
+from misstep.traces.values import Raw, dig, first, has, listed, objects, parsed, text_of
 
 
 def conversation(raws: Any, name: str = "messages") -> list[Message]:
@@ -16,12 +17,11 @@ def conversation(raws: Any, name: str = "messages") -> list[Message]:
 
 
 def sent(request: Any) -> list[Message]:
-    request = parsed(request)
-    given = (
-        first(request, "messages", "contents", "input", "prompt") if isinstance(request, dict) else request
-    )
+    given = request = parsed(request)
+    if isinstance(request, dict):
+        given = first(request, "messages", "contents", "input", "prompt")
     if isinstance(given, str):
-        return [Message("user", given)]
+        return [Message.of("user", given)]
     if isinstance(given, list) and given and isinstance(given[0], list):
         # LangChain sends a batch.
         given = given[0]
@@ -30,26 +30,35 @@ def sent(request: Any) -> list[Message]:
     if isinstance(given, list):
         # LangChain's handler for Langfuse lists the tools' schemas among the messages.
         given = [each for each in given if not has(dig(each, "content"), "function", "type")]
-    return conversation([given] if is_message(given) else given or [])
+    if is_message(given):
+        given = [given]
+    return conversation(given or [])
 
 
 def replied(response: Any) -> list[Message]:
     """Of several choices, the first. Raises BadRecord for a response in no known form."""
+    if response in (None, ""):
+        return []
     written, response = response, parsed(response)
     if not isinstance(response, dict | list):
-        return [] if written in (None, "") else [Message("assistant", text_of(written))]
+        return [Message.of("assistant", text_of(written))]
     if isinstance(response, list):
         if not all(is_item(each) or is_message(each) for each in response):
             raise BadRecord("its response is a stream or a list, in no form that Misstep reads")
         return conversation(response, "response")
     if isinstance(response.get("output"), list):
         return read_items(response["output"], "output")
-    options = first(response, "choices", "candidates", "generations")
-    option = options[0] if options else response
-    option = option[0] if isinstance(option, list) else option
+    return _first_choice(response)
+
+
+def _first_choice(response: Raw) -> list[Message]:
+    options = first(response, "choices", "candidates", "generations") or [response]
+    option = listed(options[0])[0]
     for raw in (option, dig(option, "message"), dig(option, "output", "message"), dig(option, "content")):
-        if is_message(raw) or has(raw, "parts"):
-            return messages_of({"role": "assistant"} | raw if has(raw, "parts") else raw)
+        if has(raw, "parts"):
+            return messages_of({"role": "assistant"} | raw)
+        if is_message(raw):
+            return messages_of(raw)
     if has(option, "delta"):
         raise BadRecord("its response is one piece of a stream; log the whole reply")
     if any(has(option, key) for key in ("content", "text", "tool_calls", "toolCalls")):

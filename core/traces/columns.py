@@ -51,7 +51,9 @@ class Columns:
         if not isinstance(run, dict | list):
             raise BadRecord(f"its `{source.messages}` is neither a list of messages nor a run")
         plain = {key: value for key, value in record.items() if not isinstance(value, list)}
-        return plain | (run if isinstance(run, dict) else {"messages": run})
+        if isinstance(run, list):
+            run = {"messages": run}
+        return plain | run
 
     def applied(self, trace: Trace, record: Any) -> Trace:
         source, outcome = self._source, None
@@ -62,19 +64,25 @@ class Columns:
         if source.outcome:
             outcome = _stated(_field(record, source.outcome, "outcome"))
         if source.outcomes:
-            key = _text(record, source.outcomes.on, "outcomes.on") if source.outcomes.on else trace.task_id
-            if key in self._used:
-                raise InputError(
-                    f"outcomes: several runs have the id {key!r}, which has one outcome. "
-                    "Name a field that tells the runs apart, in outcomes.on."
-                )
-            outcome = self._joined.get(key, outcome)
-            self._used |= {key} & self._joined.keys()
+            key = trace.task_id
+            if source.outcomes.on:
+                key = _text(record, source.outcomes.on, "outcomes.on")
+            outcome = self._take_outcome(key) or outcome
         if trace.label and outcome == "success":
             raise BadRecord("it has a label, but the outcome that the recipe names is a success")
         if trace.label or not outcome:
             return trace
         return replace(trace, outcome=settled(outcome, trace.outcome == "error"))
+
+    def _take_outcome(self, key: str) -> TraceOutcome | None:
+        if key in self._used:
+            raise InputError(
+                f"outcomes: several runs have the id {key!r}, which has one outcome. "
+                "Name a field that tells the runs apart, in outcomes.on."
+            )
+        if key in self._joined:
+            self._used.add(key)
+        return self._joined.get(key)
 
 
 def _field(record: Any, path: str, key: str) -> Any:
@@ -94,7 +102,8 @@ def _field(record: Any, path: str, key: str) -> Any:
 
 
 def _text(record: Any, path: str, key: str) -> str:
-    if not (text := clean(text_of(_field(record, path, key)))):
+    text = clean(text_of(_field(record, path, key)))
+    if not text:
         raise BadRecord(f"its `{path}` is empty")
     return text
 
@@ -122,20 +131,22 @@ def _reported(report: dict[str, Any]) -> dict[str, TraceOutcome]:
 def _read_outcomes(path: Path, spec: OutcomeFile) -> dict[str, TraceOutcome]:
     """A table, an object by id, or SWE-bench's report."""
     with suppress(BadRecord):
-        if (
-            path.suffix == ".json"
-            and isinstance(data := whole_file(path), dict)
-            and not (spec.id or data.keys() & _IDS)
-        ):
-            if data.keys() & _REPORT.keys():
-                return _reported(data)
-            return {
-                k: _stated(_field(v, spec.outcome, "outcome") if spec.outcome else v) for k, v in data.items()
-            }
-    columns = (
-        Column("id", (spec.id,) if spec.id else _IDS, True, "id"),
-        Column("outcome", (spec.outcome,) if spec.outcome else _OUTCOMES, True, "outcome"),
-    )
+        data = path.suffix == ".json" and whole_file(path)
+        if isinstance(data, dict) and not (spec.id or data.keys() & _IDS):
+            return _by_id(data, spec.outcome)
+    return _in_table(path, spec)
+
+
+def _by_id(data: dict[str, Any], field: str | None) -> dict[str, TraceOutcome]:
+    if data.keys() & _REPORT.keys():
+        return _reported(data)
+    if field:
+        data = {key: _field(value, field, "outcome") for key, value in data.items()}
+    return {key: _stated(value) for key, value in data.items()}
+
+
+def _in_table(path: Path, spec: OutcomeFile) -> dict[str, TraceOutcome]:
+    columns = (Column.chosen("id", spec.id, _IDS), Column.chosen("outcome", spec.outcome, _OUTCOMES))
     found: dict[str, TraceOutcome] = {}
     try:
         for row in read_file(path, Request(str(path), columns)):

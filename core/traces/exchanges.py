@@ -1,13 +1,15 @@
 """From spans to turns. Each model span repeats the history, and one call may have several spans."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
-from misstep.traces.messages import Message, tell
+from misstep.records.messages import Message
 from misstep.traces.records import BadRecord, TraceOutcome
 from misstep.traces.spans import Span
 from misstep.traces.transcript import Transcript
+from misstep.traces.turns import call_id_of, name_of, turn, with_calls
 from misstep.traces.values import parsed, text_of
 
 
@@ -44,7 +46,7 @@ def transcribe(
     transcript, history = Transcript(question), _History()
     for exchange in _with_arguments(_once_each(_unnested(exchanges, by_id), speaker)):
         for message in [*history.news(exchange.inputs, transcript), *exchange.outputs]:
-            tell(transcript, message, speaker(exchange.span) or "assistant")
+            transcript.tell(message, agent=speaker(exchange.span) or "assistant")
             history.note(message)
     return transcript
 
@@ -73,54 +75,62 @@ def _require_replies(exchanges: Sequence[Exchange]) -> None:
 def _unnested(exchanges: Sequence[Exchange], by_id: dict[str, Span]) -> list[Exchange]:
     """A model span around one other is the same call. One around several sums them up."""
     replies = {each.span.id: each for each in exchanges if each.by_model}
-    around = {
-        name: [s.id for s in _lineage(each.span, by_id) if s.id in replies][1:]
-        for name, each in replies.items()
-    }
-    innermost, inside = (
-        replies.keys() - {name for names in around.values() for name in names},
-        defaultdict(list),
-    )
-    for name in innermost:
-        for outer in around[name]:
-            inside[outer].append(name)
-    kept = {
-        [name, *(outer for outer in around[name] if len(inside[outer]) == 1)][-1]: name for name in innermost
-    }
-    ends = {outer: replies[inner].span.end for outer, inner in kept.items()}
-    # A framework's span may go on while the reply's tools run.
-    for tool in (each.span for each in exchanges if each.outputs and not each.by_model):
-        for name in (span.id for span in _lineage(tool, by_id) if span.id in ends):
-            ends[name] = min(ends[name], tool.start - 1)
-    left = [
-        replace(replies[kept[each.span.id]], span=each.span) if each.by_model and not each.inputs else each
-        for each in exchanges
-        if not each.by_model or each.span.id in kept
-    ]
+    calls = _model_calls(replies, by_id)
+    ends = {outer: inner.span.end for outer, inner in calls.items()}
+    left = []
+    for each in exchanges:
+        if not each.by_model or (each.span.id in calls and each.inputs):
+            left.append(each)
+        elif each.span.id in calls:
+            left.append(replace(calls[each.span.id], span=each.span))
+        # A framework's span may go on while the reply's tools run.
+        if each.outputs and not each.by_model:
+            for name in ends.keys() & {span.id for span in _lineage(each.span, by_id)}:
+                ends[name] = min(ends[name], each.span.start - 1)
     return sorted(left, key=lambda each: ends.get(each.span.id, each.span.end))
 
 
+def _model_calls(replies: dict[str, Exchange], by_id: dict[str, Span]) -> dict[str, Exchange]:
+    """The innermost exchange of each call, by the id of the outermost span that holds only that call."""
+    around = {}
+    for name, each in replies.items():
+        around[name] = [span.id for span in _lineage(each.span, by_id) if span.id in replies][1:]
+    innermost = replies.keys() - set(chain(*around.values()))
+    calls_inside = Counter(outer for name in innermost for outer in around[name])
+    calls = {}
+    for name in innermost:
+        own = [name, *(outer for outer in around[name] if calls_inside[outer] == 1)]
+        calls[own[-1]] = replies[name]
+    return calls
+
+
 def _once_each(exchanges: Sequence[Exchange], speaker: Callable[[Span], str]) -> list[Exchange]:
-    """Two libraries may each record a call, in spans of different names that are not parent and child."""
+    """Two libraries may each record a call. The record that names its speaker is kept."""
     kept: list[Exchange] = []
     places: dict[object, list[int]] = defaultdict(list)
-    for each in (each for each in exchanges if each.outputs):
-        said = tuple(
-            (m.role, m.text.strip(), *((c.name, text_of(parsed(c.arguments))) for c in m.calls))
-            for m in each.outputs
-        )
-        for at in places[said]:
-            twin, span = kept[at].span, each.span
-            nested = span.id == twin.parent or twin.id == span.parent
-            if nested or (
-                twin.name != span.name and each.by_model and (span.holds(twin) or twin.holds(span))
-            ):
-                kept[at] = each if speaker(span) and not speaker(twin) else kept[at]
-                break
-        else:
-            places[said].append(len(kept))
+    for each in exchanges:
+        if not each.outputs:
+            continue
+        alike = places[tuple(map(_gist, each.outputs))]
+        twin = next((at for at in alike if _is_same_call(each, kept[at].span)), None)
+        if twin is None:
+            alike.append(len(kept))
             kept.append(each)
+        elif speaker(each.span) and not speaker(kept[twin].span):
+            kept[twin] = each
     return kept
+
+
+def _gist(message: Message) -> tuple[object, ...]:
+    calls = [(call.name, text_of(parsed(call.arguments))) for call in message.calls]
+    return message.role, message.text.strip(), *calls
+
+
+def _is_same_call(exchange: Exchange, twin: Span) -> bool:
+    span = exchange.span
+    if span.id == twin.parent or twin.id == span.parent:
+        return True
+    return twin.name != span.name and exchange.by_model and (span.holds(twin) or twin.holds(span))
 
 
 def _with_arguments(exchanges: list[Exchange]) -> list[Exchange]:
@@ -131,14 +141,18 @@ def _with_arguments(exchanges: list[Exchange]) -> list[Exchange]:
             at = index
         elif at is not None and each.arguments not in ("", "{}"):
             *earlier, reply = exchanges[at].outputs
-            result, calls = each.outputs[0], list(reply.calls)
-            for place, call in enumerate(calls):
-                same = call.id == result.call_id if call.id and result.call_id else call.name == result.name
-                if same and call.arguments in ("", "{}"):
-                    calls[place] = replace(call, arguments=each.arguments)
-                    break
-            exchanges[at] = replace(exchanges[at], outputs=[*earlier, replace(reply, calls=tuple(calls))])
+            exchanges[at] = replace(exchanges[at], outputs=[*earlier, _filled_in(reply, each)])
     return exchanges
+
+
+def _filled_in(reply: Message, tool: Exchange) -> Message:
+    calls, call_id, name = list(reply.calls), call_id_of(tool.outputs[0]), name_of(tool.outputs[0])
+    for place, call in enumerate(calls):
+        same = call.id == call_id if call.id and call_id else call.name == name
+        if same and call.arguments in ("", "{}"):
+            calls[place] = replace(call, arguments=tool.arguments)
+            break
+    return with_calls(reply, calls)
 
 
 class _History:
@@ -155,24 +169,28 @@ class _History:
             self.answered -= {call.id for call in message.calls}
         elif message.role == "tool":
             self.results += 1
-            self.answered |= {message.call_id} - {""}
+            self.answered |= {call_id_of(message)} - {""}
 
     def news(self, inputs: Sequence[Message], transcript: Transcript) -> list[Message]:
         """The inputs that no earlier span has told."""
-        if not inputs or (key := hash(tuple(inputs))) in self.seen:
+        # A message's own hash needs valid Unicode, which a trace may lack.
+        key = hash(tuple((message.role, message.parts) for message in inputs))
+        if not inputs or key in self.seen:
             return []
         self.seen.add(key)
         replies = [index for index, message in enumerate(inputs) if message.role == "assistant"]
         if not self.begun and not transcript.question:
             return list(inputs)
-        # With no reply in it, the input is a fresh prompt, not a turn.
-        tail = inputs[replies[-1] + 1 :] if replies else ()
+        if not replies:
+            # The input is a fresh prompt, and no turn.
+            return []
         waiting = {call.id for call in transcript.waiting}
         news = []
-        for message in tail:
+        for message in inputs[replies[-1] + 1 :]:
             if message.role == "user" and message.text.startswith("Observation:"):
-                message = Message("tool", message.text)
-            told = message.call_id in self.answered or (self.results and message.call_id not in waiting)
+                message = turn("tool", message.text)
+            call_id = call_id_of(message)
+            told = call_id in self.answered or (self.results and call_id not in waiting)
             if message.role != "tool" or not told:
                 news.append(message)
         return news

@@ -1,6 +1,5 @@
 """Runs that are kept as a folder: a Harbor trial, or OpenHands' file for each event."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -33,21 +32,30 @@ def run_in(folder: Path) -> Item:
 
 
 def _trial(folder: Path) -> dict[str, Any]:
-    """The other files under agent/ repeat the same run."""
-    agent = folder / "agent"
-    paths = [agent / "trajectory.json", *sorted(agent.glob("*.traj*.json"))]
-    if not (path := next((each for each in paths if each.is_file()), None)):
-        raise BadRecord("it is a Harbor trial with no agent/trajectory.json")
-    parts = [whole_file(path)]
-    while (name := dig(parts[-1], "continued_trajectory_ref")) and len(parts) < _MOST_CONTINUATIONS:
-        parts.append(whole_file(agent / Path(str(name)).name))
+    parts = _trajectories(folder / "agent")
     result = whole_file(folder / "result.json") if (folder / "result.json").exists() else {}
     rewards = dig(result, "verifier_result", "rewards")
-    with suppress(FileNotFoundError):
-        rewards = rewards or {
-            "reward": (folder / "verifier" / "reward.txt").read_text("utf-8-sig", "replace")
-        }
-    if not rewards and (folder / "verifier" / "reward.json").exists():
-        rewards = whole_file(folder / "verifier" / "reward.json")
+    rewards = rewards or _written_rewards(folder / "verifier", otherwise=rewards)
     task = dig(result, "task_name") or folder.name.rpartition("__")[0] or folder.name
     return harbor.record_of(task, parts, rewards, dig(result, "exception_info", "exception_type"))
+
+
+def _trajectories(agent: Path) -> list[Any]:
+    """The trajectory and its continuations. The folder's other files repeat the same run."""
+    paths = [
+        path for path in (agent / "trajectory.json", *sorted(agent.glob("*.traj*.json"))) if path.is_file()
+    ]
+    if not paths:
+        raise BadRecord("it is a Harbor trial with no agent/trajectory.json")
+    parts = [whole_file(paths[0])]
+    while (name := dig(parts[-1], "continued_trajectory_ref")) and len(parts) < _MOST_CONTINUATIONS:
+        parts.append(whole_file(agent / Path(str(name)).name))
+    return parts
+
+
+def _written_rewards(verifier: Path, otherwise: Any) -> Any:
+    if (verifier / "reward.txt").exists():
+        return {"reward": (verifier / "reward.txt").read_text("utf-8-sig", "replace")}
+    if (verifier / "reward.json").exists():
+        return whole_file(verifier / "reward.json")
+    return otherwise

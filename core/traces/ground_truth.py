@@ -29,12 +29,15 @@ class GroundTruth:
                     self._entries.setdefault(key, []).append(_Entry(file, item))
 
     def holds(self, file: Path, value: Any) -> bool:
-        entries = self._entries.get(text_of(value["trajectory_id"]), []) if _is_label(value) else []
+        if not _is_label(value):
+            return False
+        entries = self._entries.get(text_of(value["trajectory_id"]), [])
         return any(entry.file == file for entry in entries)
 
     def label_of(self, key: str, run: Any, file: Path) -> dict[str, Any] | None:
         """Ids repeat between sets, so the label in the nearest folder is the run's."""
-        if not (entries := self._entries.get(key)):
+        entries = self._entries.get(key)
+        if not entries:
             return None
         best = max(_nearness(entry.file, file) for entry in entries)
         nearest = [entry for entry in entries if _nearness(entry.file, file) == best]
@@ -50,8 +53,9 @@ class GroundTruth:
     def unused(self) -> Iterator[tuple[Path, Item]]:
         for key, entries in self._entries.items():
             problem = f"it labels the trajectory {key}, which is not among the files given"
-            for entry in (entry for entry in entries if entry.run is None):
-                yield entry.file, Item(entry.item.place, entry.item.value, problem)
+            for entry in entries:
+                if entry.run is None:
+                    yield entry.file, Item(entry.item.place, entry.item.value, problem)
 
 
 def _is_label(value: Any) -> bool:

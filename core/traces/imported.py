@@ -47,7 +47,9 @@ class Imported:
                     self._add(record)
                     continue
                 record = Rejected(record.format, f"task {record.task_id}", "it repeats an earlier run", None)
-            self.rejected.append(record if len(self.rejected) < _WITH_TEXT else replace(record, raw=None))
+            if len(self.rejected) >= _WITH_TEXT:
+                record = replace(record, raw=None)
+            self.rejected.append(record)
         self._check()
 
     def __getitem__(self, name: str) -> Trace:
@@ -102,17 +104,13 @@ class Imported:
         self._steps += len(trace.steps)
         self._formats[trace.format] += 1
         self._licences[trace.licence or "not stated"] = None
-        self._credits |= {trace.credit: None} if trace.credit else {}
+        if trace.credit:
+            self._credits[trace.credit] = None
 
     def _check(self) -> None:
-        described = [
-            f"{each.file}{', ' + each.record if each.record else ''}: {each.reason}"
-            for each in self.rejected[:_SHOWN_REJECTS]
-        ]
+        described = [f"{each.file}, {each.record}: {each.reason}" for each in self.rejected[:_SHOWN_REJECTS]]
         if not self.tasks:
-            raise InputError(
-                f"no trace could be read. {described[0] if described else 'No files are there.'}"
-            )
+            raise InputError(f"no trace could be read. {next(iter(described), 'No files are there.')}")
         if self._source.outcome and all(outcome == "unknown" for outcome, _ in self.endings.values()):
             raise InputError(f"outcome: no record has a value in `{self._source.outcome}`.")
         self.warnings += [f"Set aside: {each}" for each in described]
@@ -144,6 +142,7 @@ def share_splits(domains: Sequence[Imported]) -> None:
             earlier, later = sorted((leader(first.setdefault(key, run)), leader(run)))
             leaders[later] = earlier
     for run, (domain, at, task) in enumerate(runs):
-        if (text := runs[leader(run)][2].question) != task.question:
+        text = runs[leader(run)][2].question
+        if text != task.question:
             domain.split_by[task.id] = text
             domain.tasks[at] = replace(task, hidden=_fingerprint(task.hidden + text))

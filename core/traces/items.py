@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from misstep.models.protocols import responses
-from misstep.traces.messages import Message, content_of
+from misstep.records.messages import Message
+from misstep.traces.parts import content_of
 from misstep.traces.records import BadRecord
+from misstep.traces.turns import turn
 from misstep.traces.values import dig, first, objects, text_of
 
 _OWN = ("id", "call_id", "type", "status", "name", "server_label")
@@ -15,7 +17,7 @@ _NO_STEP = ("compaction", "compaction_summary", "ghost_snapshot", "mcp_list_tool
 
 
 def is_item(value: Any) -> bool:
-    """One that no list of chat messages has."""
+    """Whether this is an item that no list of chat messages would have."""
     kind = text_of(dig(value, "type"))
     return dig(value, "role") is None and (
         kind in ("reasoning", "item_reference") or kind.endswith(("_call", "_output"))
@@ -24,22 +26,22 @@ def is_item(value: Any) -> bool:
 
 def read_items(items: Any, name: str = "input") -> list[Message]:
     """Items that follow each other with no result between them are one reply."""
-    listed = [{"role": "user", "content": items}] if isinstance(items, str) else objects(items, name)
-    wire = [each for item in listed for each in _as_function_items(item)]
-    return [
-        Message(
-            message.role,
-            "\n".join(
-                f"[{part.name or part.kind}]" if part.kind in ("image", "other") else part.text
-                for part in message.parts
-                if part.kind not in ("reasoning", "tool_call")
-            ),
-            calls=message.calls,
-            call_id=next((part.id for part in message.parts_of("tool_result")), ""),
-            reasoning="\n".join(filter(None, (part.text for part in message.parts_of("reasoning")))),
-        )
-        for message in responses.read_request({"input": wire}).messages
-    ]
+    if isinstance(items, str):
+        items = [{"role": "user", "content": items}]
+    wire = [each for item in objects(items, name) for each in _as_function_items(item)]
+    return [_as_turn(message) for message in responses.read_request({"input": wire}).messages]
+
+
+def _as_turn(message: Message) -> Message:
+    texts = []
+    for part in message.parts:
+        if part.kind in ("image", "other"):
+            texts.append(f"[{part.name or part.kind}]")
+        elif part.kind in ("text", "tool_result"):
+            texts.append(part.text)
+    call_id = next((part.id for part in message.parts_of("tool_result")), "")
+    reasoning = "\n".join(part.text for part in message.parts_of("reasoning") if part.text)
+    return turn(message.role, "\n".join(texts), "", message.calls, call_id, reasoning)
 
 
 def _as_function_items(item: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -56,7 +58,9 @@ def _as_function_items(item: dict[str, Any]) -> Iterator[dict[str, Any]]:
         arguments = text_of(first(item, "arguments", "input", "action") or others or "")
         name = text_of(item.get("name")) or kind.removesuffix("_call")
         yield {"type": "function_call", "call_id": call_id, "name": name, "arguments": arguments}
+        if kind == "image_generation_call":
+            output["output"] = "[image]"
         if result is not None:
-            yield output | ({"output": "[image]"} if kind == "image_generation_call" else {})
+            yield output
     elif kind not in _NO_STEP:
         raise BadRecord(f"it has an item of the unknown type {kind[:60]!r}")

@@ -18,13 +18,12 @@ _WORDS: dict[str, TraceOutcome] = {
 def as_outcome(value: Any) -> TraceOutcome:
     """A score of 1 is a success, and less is a failure."""
     if isinstance(value, str):
-        if word := _WORDS.get(value.strip().lower()):
-            return word
+        if value.strip().lower() in _WORDS:
+            return _WORDS[value.strip().lower()]
         value = parsed(value)
-    if not isinstance(value, int | float):
+    if not isinstance(value, int | float) or value != value:  # NaN is no score.
         return "unknown"
-    # NaN is neither.
-    return "success" if value >= 1 - 1e-6 else "failure" if value < 1 else "unknown"
+    return "success" if value >= 1 - 1e-6 else "failure"
 
 
 def outcome_of(record: Any) -> TraceOutcome:
@@ -36,9 +35,12 @@ def outcome_of(record: Any) -> TraceOutcome:
 
 
 def _graded(record: Any) -> TraceOutcome:
-    if isinstance(stated := dig(record, "outcome"), str) and as_outcome(stated) != "unknown":
+    stated = dig(record, "outcome")
+    if isinstance(stated, str) and as_outcome(stated) != "unknown":
         return as_outcome(stated)
     score = first(record, "reward", "success", "is_correct", "correct", "resolved", "passed")
     if score is None and isinstance(dig(record, "target"), bool):
         score = record["target"]
-    return as_outcome(dig(record, "report", "resolved") if score is None else score)
+    if score is None:
+        score = dig(record, "report", "resolved")
+    return as_outcome(score)

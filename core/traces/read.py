@@ -69,7 +69,9 @@ def _read(item: Item, file: Path, truth: GroundTruth, columns: Columns) -> Trace
         if agentrx.matches(record):
             return agentrx.read(record, truth.label_of(text_of(record["task_id"]), record, file))
         trace = read_record(record)
-        return trace if record is item.value else replace(trace, id=digest(ascii(item.value)))
+        if record is not item.value:
+            trace = replace(trace, id=digest(ascii(item.value)))
+        return trace
     except KeyError as error:
         raise BadRecord(f"it lacks the field {error}") from None
     except (TypeError, AttributeError, ValueError, LookupError, OverflowError, RecursionError) as error:
@@ -93,7 +95,8 @@ def _longest_of_each_log(records: Iterator[Trace | Rejected]) -> Iterator[Trace 
         else:
             yield record
     for whole in calls:
-        yield from () if whole in continued else calls.get(whole)
+        if whole not in continued:
+            yield from calls.get(whole)
 
 
 def _rejected(file: Path, item: Item, reason: str) -> Rejected:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from misstep.traces.values import dig, first, has, objects, text_of
+from misstep.traces.values import Raw, dig, first, has, listed, objects, text_of
 
-Raw = dict[str, Any]
+_PHOENIX_KINDS = ("LLM", "TOOL", "AGENT", "CHAIN", "RETRIEVER")
+_NESTED = ("llm", "openinference", "input", "output", "tool", "retrieval", "agent")
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,24 +35,27 @@ def spans_in(value: Any) -> list[Raw]:
     """The spans of an export, a dump or a lone span. Anything else has none."""
     if has(value, "messages"):
         return []
-    if resources := first(value, "resourceSpans", "resource_spans", "batches"):
-        return [
-            span
-            for resource in objects(resources, "resourceSpans")
-            for scope in objects(
-                first(resource, "scopeSpans", "scope_spans", "instrumentationLibrarySpans") or [],
-                "scopeSpans",
-            )
-            for span in objects(scope.get("spans") or [], "spans")
-        ]
+    resources = first(value, "resourceSpans", "resource_spans", "batches")
+    if resources:
+        return list(_otlp_spans(resources))
     if has(value, "spans"):
         return objects(value["spans"], "spans")
     # Zipkin has a list for each trace. The others' servers wrap what they export.
-    if inner := value if isinstance(value, list) else first(value, "data", "trace", "result"):
-        found = [spans_in(each) for each in (inner if isinstance(inner, list) else [inner])]
+    inner = value if isinstance(value, list) else first(value, "data", "trace", "result")
+    if inner:
+        found = [spans_in(each) for each in listed(inner)]
         if all(found):
             return [span for spans in found for span in spans]
-    return [value] if first(value, "name", "operationName") and trace_id(value) else []
+    if first(value, "name", "operationName") and trace_id(value):
+        return [value]
+    return []
+
+
+def _otlp_spans(resources: Any) -> Iterator[Raw]:
+    for resource in objects(resources, "resourceSpans"):
+        scopes = first(resource, "scopeSpans", "scope_spans", "instrumentationLibrarySpans")
+        for scope in objects(scopes or [], "scopeSpans"):
+            yield from objects(scope.get("spans") or [], "spans")
 
 
 def trace_id(span: Raw) -> str:
@@ -61,8 +65,9 @@ def trace_id(span: Raw) -> str:
 
 
 def keys_in(record: Any) -> Iterator[str]:
-    for span in record["spans"] if has(record, "trace_id", "spans") else ():
-        yield from _attributes(span)
+    if has(record, "trace_id", "spans"):
+        for span in record["spans"]:
+            yield from _attributes(span)
 
 
 def spans_of(record: Raw) -> list[Span]:
@@ -84,33 +89,38 @@ def indexed(attributes: Raw, prefix: str) -> list[Raw]:
 def _span(raw: Raw) -> Span:
     start = nanoseconds(first(raw, "startTimeUnixNano", "start_time_unix_nano", "start_time"))
     end = nanoseconds(first(raw, "endTimeUnixNano", "end_time_unix_nano", "end_time"))
-    if not start and isinstance(micro := first(raw, "startTime", "timestamp"), int):
+    micro = first(raw, "startTime", "timestamp")
+    if not start and isinstance(micro, int):
         start, end = micro * 1000, (micro + int(raw.get("duration") or 0)) * 1000
     attributes: Raw = {}
     for source in (*objects(raw.get("events") or [], "events"), raw):
         attributes |= _attributes(source)
-    status = raw.get("status")
-    code = text_of(
-        first(status, "code", "status_code") or raw.get("status_code") or attributes.get("otel.status_code")
-    )
-    detail = text_of(first(status, "message", "description") or attributes.get("exception.message"))
-    parents = [each.get("spanID") for each in objects(raw.get("references") or [], "references")]
-    parent = first(raw, "parentSpanId", "parent_span_id", "parent_id", "parentId") or dig(
-        raw, "parent", "span_id"
-    )
+    span_id = first(raw, "spanId", "span_id", "spanID", "context.span_id") or dig(raw, "context", "span_id")
     return Span(
-        id=text_of(
-            first(raw, "spanId", "span_id", "spanID", "context.span_id")
-            or dig(raw, "context", "span_id")
-            or raw.get("id")
-        ),
-        parent=text_of(parent or next(iter(parents), None)),
+        id=text_of(span_id or raw.get("id")),
+        parent=_parent(raw),
         name=text_of(first(raw, "name", "operationName")),
         end=end or start,
         start=start,
         attributes=attributes,
-        error=(detail or "error") if code == "2" or code.upper().endswith("ERROR") else "",
+        error=_error(raw, attributes),
     )
+
+
+def _parent(raw: Raw) -> str:
+    named = first(raw, "parentSpanId", "parent_span_id", "parent_id", "parentId")
+    reference = objects(raw.get("references") or [{}], "references")[0]
+    return text_of(named or dig(raw, "parent", "span_id") or reference.get("spanID"))
+
+
+def _error(raw: Raw, attributes: Raw) -> str:
+    status = raw.get("status")
+    code = (
+        first(status, "code", "status_code") or raw.get("status_code") or attributes.get("otel.status_code")
+    )
+    if text_of(code) != "2" and not text_of(code).upper().endswith("ERROR"):
+        return ""
+    return text_of(first(status, "message", "description") or attributes.get("exception.message")) or "error"
 
 
 def nanoseconds(value: Any) -> int:
@@ -126,27 +136,13 @@ def _attributes(raw: Raw, key: str = "attributes") -> Raw:
         return {text_of(pair.get("key")): _unwrap(pair.get("value")) for pair in objects(found, key)}
     # Phoenix nests them, or gives each a column.
     found = found | {k.removeprefix("attributes."): v for k, v in raw.items() if k.startswith("attributes.")}
-    if isinstance(kind := raw.get("span_kind"), str) and kind in (
-        "LLM",
-        "TOOL",
-        "AGENT",
-        "CHAIN",
-        "RETRIEVER",
-    ):
-        found = {"openinference.span.kind": kind} | found
+    if raw.get("span_kind") in _PHOENIX_KINDS:
+        found = {"openinference.span.kind": raw["span_kind"]} | found
     return {name: value for each in found.items() for name, value in _flat(*each)}
 
 
 def _flat(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    nested = name.partition(".")[0] in (
-        "llm",
-        "openinference",
-        "input",
-        "output",
-        "tool",
-        "retrieval",
-        "agent",
-    )
+    nested = name.partition(".")[0] in _NESTED
     if nested and isinstance(value, dict | list) and not name.endswith((".value", ".arguments", ".content")):
         for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _flat(f"{name}.{key}", inner)
@@ -157,9 +153,10 @@ def _flat(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 def _unwrap(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
-    if (array := first(value, "arrayValue", "array_value")) is not None:
+    array, mapping = first(value, "arrayValue", "array_value"), first(value, "kvlistValue", "kvlist_value")
+    if array is not None:
         return [_unwrap(item) for item in array.get("values", [])]
-    if (mapping := first(value, "kvlistValue", "kvlist_value")) is not None:
+    if mapping is not None:
         return _attributes(mapping, "values")
     inner = next(iter(value.values()), None)
     return int(inner) if isinstance(inner, str) and "intValue" in value else inner

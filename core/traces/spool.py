@@ -35,7 +35,8 @@ class Spool:
 
     def _opened(self) -> sqlite3.Connection:
         if self._connection is None:
-            connection = sqlite3.connect(path := new_path(), check_same_thread=False)
+            path = new_path()
+            connection = sqlite3.connect(path, check_same_thread=False)
             connection.executescript("PRAGMA journal_mode = OFF; CREATE TABLE spool (data BLOB); BEGIN")
             weakref.finalize(self, path.unlink, missing_ok=True)
             weakref.finalize(self, connection.close)

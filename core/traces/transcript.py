@@ -9,10 +9,11 @@ from typing import Any
 import orjson
 
 from misstep.records.ids import digest
-from misstep.records.messages import Action, ToolCall
+from misstep.records.messages import Action, Message, ToolCall
 from misstep.records.runs import Kind, Step
 from misstep.records.taxonomy import MODES
 from misstep.traces.records import BadRecord, SourceLabel, Trace, TraceOutcome
+from misstep.traces.turns import call_id_of, name_of
 from misstep.traces.values import clean, text_of
 
 MAX_STEPS = 10_000
@@ -61,6 +62,19 @@ class Transcript:
         step = Step(0, agent or "assistant", kind, clean(content), calls and clean(calls))
         self._turns.append(_Turn(self.position, step, aside))
 
+    def tell(self, *messages: Message, agent: str = "assistant") -> None:
+        """`agent` is the speaker of a reply that names none."""
+        for message in messages:
+            if message.role == "system":
+                self.system(message.text)
+            elif message.role == "user":
+                self.user(message.text, message.calls)
+            elif message.role == "assistant":
+                speaker = name_of(message) or agent
+                self.reply(speaker, message.text, message.calls, reasoning=message.reasoning)
+            else:
+                self.result(message.text, name_of(message), call_id_of(message))
+
     def system(self, text: str) -> None:
         self.add("system", "message", text, aside=True)
 
@@ -78,8 +92,10 @@ class Transcript:
     ) -> None:
         """`acts` marks a reply whose text is itself a command."""
         kind: Kind = "tool_call" if calls or acts else "message"
-        thought = f"{_THINK}{reasoning.strip()}{_END_THINK}" if reasoning.strip() not in text else ""
-        self.add(agent, kind, thought + Action(text, tuple(calls)).content, self._called(calls))
+        content = Action(text, tuple(calls)).content
+        if reasoning.strip() not in text:
+            content = f"{_THINK}{reasoning.strip()}{_END_THINK}{content}"
+        self.add(agent, kind, content, self._called(calls))
 
     def _called(self, calls: Sequence[ToolCall]) -> str | None:
         self.waiting = list(calls)
@@ -91,7 +107,8 @@ class Transcript:
         """A result that names no tool takes the name from its call."""
         tool = tool or self._tools.get(call_id, "")
         calls = [call for call in self.waiting if call_id and call.id == call_id]
-        if calls := calls or [call for call in self.waiting if tool in ("", call.name)]:
+        calls = calls or [call for call in self.waiting if tool in ("", call.name)]
+        if calls:
             self.waiting.remove(calls[0])
             tool = tool or calls[0].name
         self.add(tool, "tool_result", text)
@@ -115,19 +132,11 @@ class Transcript:
         ]
         steps = tuple(replace(turn.step, index=index) for index, turn in enumerate(turns))
         question = clean(self.question)
-        if not question:
-            raise BadRecord("it has no task: no question, and no message from a user")
-        if all(step.kind == "user" for step in steps):
-            raise BadRecord("it has no steps: no agent or tool says anything")
-        if len(steps) > MAX_STEPS:
-            raise BadRecord(f"it has {len(steps):,} steps; the limit is {MAX_STEPS:,}")
+        _check(question, steps)
         if answer is None:
-            answer = next((step.content for step in reversed(steps) if _answers(step)), "")
-            answer = (
-                answer.partition(_END_THINK)[2]
-                if answer.startswith(_THINK) and _END_THINK in answer
-                else answer
-            )
+            answer = _last_answer(steps)
+        if blame:
+            outcome = "failure"
         gold, answer = clean(text_of(gold)), clean(text_of(answer))
         if sum(map(len, [question, gold, answer, *(step.content for step in steps)])) > MAX_TEXT:
             raise BadRecord(f"its text is longer than {MAX_TEXT:,} characters")
@@ -140,15 +149,29 @@ class Transcript:
             gold_answer=gold,
             final_answer=answer,
             steps=steps,
-            outcome="failure" if blame else outcome,
-            label=_label(blame, turns) if blame else None,
-            credit=clean(credit) if credit else None,
-            licence=clean(licence) if licence else None,
+            outcome=outcome,
+            label=blame and _label(blame, turns),
+            credit=clean(credit or "") or None,
+            licence=clean(licence or "") or None,
         )
 
 
-def _answers(step: Step) -> bool:
-    return step.kind == "message" or step.agent in (f"{TOOL}final_answer", f"{TOOL}final_output")
+def _check(question: str, steps: Sequence[Step]) -> None:
+    if not question:
+        raise BadRecord("it has no task: no question, and no message from a user")
+    if all(step.kind == "user" for step in steps):
+        raise BadRecord("it has no steps: no agent or tool says anything")
+    if len(steps) > MAX_STEPS:
+        raise BadRecord(f"it has {len(steps):,} steps; the limit is {MAX_STEPS:,}")
+
+
+def _last_answer(steps: Sequence[Step]) -> str:
+    for step in reversed(steps):
+        if step.kind == "message" or step.agent in (f"{TOOL}final_answer", f"{TOOL}final_output"):
+            if step.content.startswith(_THINK):
+                return step.content.split(_END_THINK, 1)[-1]
+            return step.content
+    return ""
 
 
 def _label(blame: Blame, turns: Sequence[_Turn]) -> SourceLabel:

@@ -6,13 +6,15 @@ from typing import Any
 
 from misstep.traces.records import BadRecord
 
+Raw = dict[str, Any]
+"""An object as a trace file has it."""
 MAX_DEPTH = 100
-SURROGATE = re.compile("[\ud800-\udfff]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def clean(text: str) -> str:
     """JSON can spell half of a surrogate pair, which UTF-8 cannot store."""
-    return SURROGATE.sub("\ufffd", text)
+    return _SURROGATE.sub("\ufffd", text)
 
 
 def text_of(value: Any) -> str:
@@ -39,7 +41,13 @@ def dig(value: Any, *keys: str) -> Any:
 
 def first(record: Any, *keys: str) -> Any:
     """The value of the first of these keys that has one."""
-    return next((value for key in keys if (value := dig(record, key)) is not None), None)
+    values = (dig(record, key) for key in keys)
+    return next((value for value in values if value is not None), None)
+
+
+def listed(value: Any) -> list[Any]:
+    """A list as it is, and any other value as a list of one."""
+    return value if isinstance(value, list) else [value]
 
 
 def has(record: Any, *keys: str) -> bool:

@@ -78,8 +78,9 @@ def begins_a_run(first: Any) -> bool:
 def read_record(record: Any) -> Trace:
     if harbor.matches(record):
         return harbor.graded(record, read_record(harbor.whole_run(record)))
-    if reader := next((each for each in FORMATS if each.matches(record)), None):
-        return reader.read(record)
+    for reader in FORMATS:
+        if reader.matches(record):
+            return reader.read(record)
     if isinstance(record, dict) and record.keys() == {"trace_id", "spans"}:
         raise BadRecord("its spans follow neither OpenInference nor OpenTelemetry's GenAI conventions")
     fields = f": it has {', '.join(list(record)[:8])}" if isinstance(record, dict) and record else ""

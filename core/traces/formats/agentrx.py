@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from misstep.traces.formats.openai_chat import TAU_CREDIT, gold_of, instruction_of
+from misstep.traces.formats.openai_chat import credit_of, gold_of, instruction_of
 from misstep.traces.formats.who_and_when import transcript_of
-from misstep.traces.messages import tell_all
+from misstep.traces.messages import messages_of
 from misstep.traces.outcomes import outcome_of
 from misstep.traces.records import BadRecord, Trace
 from misstep.traces.transcript import Blame, Transcript
@@ -31,10 +31,10 @@ def read(record: Any, truth: dict[str, Any] | None = None) -> Trace:
     transcript = Transcript(instruction_of(record))
     for message in objects(record["traj"], "traj"):
         transcript.position = whole_number(message["index"], "index")
-        tell_all(transcript, message)
+        transcript.tell(*messages_of(message))
     if truth and outcome_of(record) == "success":
         raise BadRecord("it succeeded, but the ground truth labels a failure with its id")
-    tau = bool(instruction_of(record))
+    credit = CREDIT if truth else credit_of(record)
     return transcript.finish(
         NAME,
         record,
@@ -42,23 +42,30 @@ def read(record: Any, truth: dict[str, Any] | None = None) -> Trace:
         gold=gold_of(record),
         outcome=outcome_of(record),
         blame=_root_cause(truth) if truth else None,
-        credit=CREDIT if truth else TAU_CREDIT if tau else None,
-        licence="MIT" if truth or tau else None,
+        credit=credit,
+        licence=credit and "MIT",
     )
 
 
 def is_team_run(record: Any) -> bool:
     """Magentic-One's bare list, whose roles are its agents' names."""
-    roles = (text_of(dig(each, "role")) for each in record) if isinstance(record, list) else ()
-    return any(role.startswith("Orchestrator") for role in roles)
+    if not isinstance(record, list):
+        return False
+    return any(text_of(dig(each, "role")).startswith("Orchestrator") for each in record)
 
 
 def read_team_run(history: list[Any], name: str, truth: dict[str, Any] | None) -> Trace:
     transcript, answer = transcript_of({"history": history}, start=1)
-    credit, licence = (TEAM_CREDIT, "MIT") if truth else (None, None)
-    blame = _root_cause(truth) if truth else None
+    if not truth:
+        return transcript.finish(NAME, history, task_id=name, answer=answer)
     return transcript.finish(
-        NAME, history, task_id=name, answer=answer, blame=blame, credit=credit, licence=licence
+        NAME,
+        history,
+        task_id=name,
+        answer=answer,
+        blame=_root_cause(truth),
+        credit=TEAM_CREDIT,
+        licence="MIT",
     )
 
 

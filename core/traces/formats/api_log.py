@@ -5,7 +5,6 @@ from typing import Any
 from misstep.traces.bodies import replied, sent
 from misstep.traces.endings import reply_broke
 from misstep.traces.formats.openai_chat import finish
-from misstep.traces.messages import tell
 from misstep.traces.records import BadRecord, Trace
 from misstep.traces.transcript import Transcript
 from misstep.traces.values import dig, first, has, parsed
@@ -31,8 +30,9 @@ def read(record: Any) -> Trace:
     broken = status >= 400 or dig(response, "error") or dig(response, "status") == "failed"
     transcript = Transcript()
     reply = record if has(record, "choices") else response
-    for message in [*sent(request), *([] if broken else replied(reply))]:
-        tell(transcript, message)
+    transcript.tell(*sent(request))
+    if not broken:
+        transcript.tell(*replied(reply))
     return finish(transcript, NAME, record, broken=bool(broken) or reply_broke(reply))
 
 

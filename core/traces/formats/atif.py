@@ -5,8 +5,8 @@ from itertools import count
 from typing import Any
 
 from misstep.records.messages import ToolCall
-from misstep.traces.messages import call_of, content_of
 from misstep.traces.outcomes import outcome_of
+from misstep.traces.parts import call_of, content_of
 from misstep.traces.records import BadRecord, Trace
 from misstep.traces.transcript import Blame, Transcript
 from misstep.traces.values import dig, first, objects, text_of, whole_number
@@ -32,7 +32,8 @@ def read(record: Any) -> Trace:
                 tool, call_id = text_of(_own(result, "agent")), text_of(result.get("source_call_id"))
                 transcript.result(content_of(result["content"]), tool, call_id)
     blame = None
-    if (decisive := _own(record, "decisive_step")) is not None:
+    decisive = _own(record, "decisive_step")
+    if decisive is not None:
         named = (text_of(_own(record, key)) for key in ("decisive_agent", "reason", "failure_mode"))
         blame = Blame(whole_number(decisive, "decisive_step"), *named)
     return transcript.finish(

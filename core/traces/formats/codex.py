@@ -4,7 +4,6 @@ import re
 from typing import Any
 
 from misstep.traces.items import read_items
-from misstep.traces.messages import tell
 from misstep.traces.records import Trace
 from misstep.traces.transcript import Transcript
 from misstep.traces.values import dig, has, text_of
@@ -12,6 +11,7 @@ from misstep.traces.values import dig, has, text_of
 NAME = "codex"
 _KINDS = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")
 _ABORTED = "turn_aborted"
+_ENDINGS = ("error", "stream_error", _ABORTED)
 # Codex sends these in the user's name.
 _CONTEXT = re.compile(
     r"\s*(?:<(?:environment_context|user_instructions|permissions|turn_aborted|INSTRUCTIONS)"
@@ -24,12 +24,9 @@ def parts_in(value: Any, last: str | None) -> list[tuple[str, Any]] | None:
         return None
     if value["type"] == "session_meta":
         return [(text_of(dig(value, "payload", "id")), {"type": "session_meta"})]
-    kept = value["type"] == "response_item" or dig(value, "payload", "type") in (
-        "error",
-        "stream_error",
-        _ABORTED,
-    )
-    return [(last or "1", value)] if kept else []
+    if value["type"] == "response_item" or dig(value, "payload", "type") in _ENDINGS:
+        return [(last or "1", value)]
+    return []
 
 
 def record_of(run: str, parts: list[Any]) -> Any:
@@ -47,6 +44,6 @@ def read(record: Any) -> Trace:
     said = read_items([line["payload"] for line in lines if line["type"] == "response_item"])
     for message in said:
         if not (message.role == "user" and _CONTEXT.match(message.text)):
-            tell(transcript, message)
+            transcript.tell(message)
     broken = lines[-1]["type"] == "event_msg" or (said and said[-1].text.startswith(f"<{_ABORTED}>"))
     return transcript.finish(NAME, record, outcome="error" if broken else "unknown")

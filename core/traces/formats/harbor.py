@@ -24,19 +24,20 @@ def matches(record: Any) -> bool:
 def whole_run(record: Any) -> Any:
     """A trajectory goes on in another file once its context has been summarised."""
     run, *more = record[NAME]
+    if not more:
+        return run
     later = [step for part in more for step in objects(part["steps"], "steps")]
-    added = [step for step in later if not step.get("is_copied_context")]
-    return run | {"steps": [*run["steps"], *added]} if more else run
+    return run | {"steps": [*run["steps"], *(step for step in later if not step.get("is_copied_context"))]}
 
 
 def graded(record: Any, trace: Trace) -> Trace:
     rewards = record["rewards"] or {}
-    outcomes = {*map(as_outcome, [rewards["reward"]] if "reward" in rewards else rewards.values())}
+    if "reward" in rewards:
+        rewards = {"reward": rewards["reward"]}
+    outcomes = set(map(as_outcome, rewards.values()))
     outcome: TraceOutcome = outcomes.pop() if len(outcomes) == 1 else "unknown"
     # An agent that Harbor stopped at its timeout leaves a trajectory that looks broken, and is still graded.
     broken = broke(record["exception"]) if record["exception"] else trace.outcome == "error"
-    outcome = settled(outcome, broken)
+    outcome = "failure" if trace.label else settled(outcome, broken)
     name, task_id = digest(json.dumps(record, sort_keys=True)), clean(text_of(record["task_name"]))
-    return replace(
-        trace, format=NAME, id=name, task_id=task_id, outcome="failure" if trace.label else outcome
-    )
+    return replace(trace, format=NAME, id=name, task_id=task_id, outcome=outcome)

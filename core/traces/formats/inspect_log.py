@@ -3,7 +3,8 @@
 from typing import Any
 
 from misstep.traces.endings import reply_broke, settled
-from misstep.traces.messages import content_of, tell_all
+from misstep.traces.messages import messages_of
+from misstep.traces.parts import content_of
 from misstep.traces.records import BadRecord, Trace, TraceOutcome
 from misstep.traces.transcript import Transcript
 from misstep.traces.values import dig, has, objects, text_of
@@ -25,23 +26,34 @@ def read(record: Any) -> Trace:
     messages = objects(sample["messages"] or [], "messages")
     # Worked examples in the input are part of the task, though an assistant seems to speak in them.
     start = next((index for index, message in enumerate(messages) if _is_step(message)), len(messages))
-    given = sample["input"]
-    asked = given if isinstance(given, str) else _asked(objects(given, "input"))
+    asked = sample["input"]
+    if not isinstance(asked, str):
+        asked = _asked(objects(asked, "input"))
     transcript = Transcript(_asked(messages[:start]) or asked)
     for message in messages[start:]:
-        error = text_of(dig(message, "error", "message"))
-        if error and error not in (text := content_of(message.get("content"))):
-            message = message | {"content": f"{text}\n{error}" if text else error}
-        tell_all(transcript, message)
+        transcript.tell(*messages_of(_with_error(message)))
     target = record.get("target")
+    if isinstance(target, list) and len(target) == 1:
+        target = target[0]
     return transcript.finish(
         NAME,
         record,
         task_id=record["id"],
-        gold=target[0] if isinstance(target, list) and len(target) == 1 else target,
+        gold=target,
         answer=dig(sample, "output", "completion") or None,
         outcome=_outcome(record),
     )
+
+
+def _with_error(message: dict[str, Any]) -> dict[str, Any]:
+    """A tool's error joins its result."""
+    error = text_of(dig(message, "error", "message"))
+    if not error:
+        return message
+    text = content_of(message.get("content"))
+    if error in text:
+        return message
+    return message | {"content": "\n".join(filter(None, [text, error]))}
 
 
 def _is_step(message: dict[str, Any]) -> bool:
@@ -64,7 +76,8 @@ def _resolved(value: Any, attachments: dict[str, Any]) -> Any:
     if isinstance(value, list):
         return [_resolved(item, attachments) for item in value]
     if isinstance(value, str) and value.startswith(_ATTACHMENT):
-        if (key := value.removeprefix(_ATTACHMENT)) not in attachments:
+        key = value.removeprefix(_ATTACHMENT)
+        if key not in attachments:
             raise BadRecord(f"it refers to {value}, which the sample does not hold")
         return attachments[key]
     return value

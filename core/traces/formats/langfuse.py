@@ -5,9 +5,11 @@ from typing import Any
 from misstep.traces.bodies import replied, sent
 from misstep.traces.endings import reply_broke
 from misstep.traces.exchanges import Exchange, ending_of, transcribe
-from misstep.traces.messages import Message, content_of, is_message, messages_of
+from misstep.traces.messages import is_message, messages_of
+from misstep.traces.parts import content_of
 from misstep.traces.records import BadRecord, Trace
 from misstep.traces.spans import Span, nanoseconds
+from misstep.traces.turns import turn
 from misstep.traces.values import dig, first, has, objects, parsed, text_of
 
 NAME = "langfuse"
@@ -49,7 +51,7 @@ def read(record: Any) -> Trace:
     found = sorted(((_span(each), each) for each in observations), key=lambda each: each[0].order)
     if not any(each["type"] == "GENERATION" for each in observations):
         raise BadRecord("it has no generation among its observations")
-    exchanges = [exchange for span, each in found if (exchange := _exchange(span, each))]
+    exchanges = list(filter(None, (_exchange(span, each) for span, each in found)))
     transcript = transcribe([span for span, _ in found], exchanges, lambda span: span.attributes["agent"])
     return transcript.finish(NAME, record, outcome=ending_of([span for span, _ in found], exchanges))
 
@@ -71,20 +73,23 @@ def _span(raw: dict[str, Any]) -> Span:
     )
 
 
+def _unquoted(value: Any) -> Any:
+    """Some exports hold a text as JSON, in quotes."""
+    inner = parsed(value)
+    return inner if isinstance(inner, str) else value
+
+
 def _exchange(span: Span, raw: dict[str, Any]) -> Exchange | None:
-    # Some exports hold a text as JSON, in quotes.
-    given, output = (
-        inner if isinstance(inner := parsed(raw.get(k)), str) else raw.get(k) for k in ("input", "output")
-    )
+    given, output = _unquoted(raw.get("input")), _unquoted(raw.get("output"))
     if raw["type"] == "GENERATION":
         try:
             outputs = replied(output)
         except BadRecord:
             # It is what the model gave, such as an object that was asked for.
-            outputs = [Message("assistant", text_of(output))]
+            outputs = [turn("assistant", text_of(output))]
         return Exchange(span, sent(given), outputs, asks_model=True, unfinished=reply_broke(output))
     if raw["type"] not in ("TOOL", "RETRIEVER"):
         return None
     if is_message(parsed(output)):
         return Exchange(span, [], messages_of(parsed(output)))
-    return Exchange(span, [], [Message("tool", content_of(output) or span.error, span.name)], text_of(given))
+    return Exchange(span, [], [turn("tool", content_of(output) or span.error, span.name)], text_of(given))

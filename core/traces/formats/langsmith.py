@@ -6,10 +6,12 @@ from typing import Any
 from misstep.traces.bodies import conversation, replied, sent
 from misstep.traces.endings import broke, reply_broke, settled
 from misstep.traces.exchanges import Exchange, ending_of, transcribe
-from misstep.traces.messages import Message, content_of, is_message, messages_of, tell
+from misstep.traces.messages import is_message, messages_of
+from misstep.traces.parts import content_of
 from misstep.traces.records import BadRecord, Trace
 from misstep.traces.spans import Span, nanoseconds
 from misstep.traces.transcript import Transcript
+from misstep.traces.turns import turn
 from misstep.traces.values import dig, first, has, objects, text_of
 
 NAME = "langsmith"
@@ -39,13 +41,12 @@ def matches(record: Any) -> bool:
 def read(record: Any) -> Trace:
     runs = sorted(((_span(run), run) for run in record["langsmith_runs"]), key=lambda each: each[0].order)
     root = min(runs, key=lambda each: (bool(each[0].parent), each[0].start))[1]
-    exchanges = [each for span, run in runs if (each := _exchange(span, run))]
+    exchanges = list(filter(None, (_exchange(span, run) for span, run in runs)))
     if any(run.get("run_type") == "llm" for _, run in runs):
         transcript = transcribe([span for span, _ in runs], exchanges, lambda span: span.attributes["agent"])
-    elif messages := dig(root, "outputs", "messages"):
+    elif dig(root, "outputs", "messages"):
         transcript = Transcript()
-        for message in conversation(messages):
-            tell(transcript, message)
+        transcript.tell(*conversation(root["outputs"]["messages"]))
     else:
         raise BadRecord("it has no `llm` run and no messages; export the trace with its child runs")
     return transcript.finish(
@@ -77,19 +78,17 @@ def _span(run: dict[str, Any]) -> Span:
 
 
 def _exchange(span: Span, run: dict[str, Any]) -> Exchange | None:
-    outputs = run.get("outputs")
+    outputs: Any = run.get("outputs")
     if run.get("run_type") == "llm":
-        reply = outputs["output"] if outputs and outputs.keys() == {"output"} else outputs
+        if outputs and outputs.keys() == {"output"}:
+            outputs = outputs["output"]
+        inputs = sent(run.get("inputs"))
         return Exchange(
-            span,
-            sent(run.get("inputs")),
-            replied(reply or None),
-            asks_model=True,
-            unfinished=reply_broke(reply),
+            span, inputs, replied(outputs or None), asks_model=True, unfinished=reply_broke(outputs)
         )
     if run.get("run_type") not in ("tool", "retriever"):
         return None
     result: Any = first(outputs, "output", "documents") if outputs and len(outputs) == 1 else outputs
     if is_message(result):
         return Exchange(span, [], messages_of(result))
-    return Exchange(span, [], [Message("tool", content_of(result) or span.error, span.name)])
+    return Exchange(span, [], [turn("tool", content_of(result) or span.error, span.name)])

@@ -3,11 +3,12 @@
 import re
 from typing import Any
 
+from misstep.records.messages import Message
 from misstep.traces.bodies import replied
 from misstep.traces.endings import broke, settled
 from misstep.traces.formats.swe_agent import outcome_of
 from misstep.traces.items import is_item, read_items
-from misstep.traces.messages import messages_of, tell
+from misstep.traces.messages import messages_of
 from misstep.traces.records import Trace
 from misstep.traces.transcript import Transcript
 from misstep.traces.values import dig, objects, text_of
@@ -28,34 +29,23 @@ def matches(record: Any) -> bool:
 def read(record: Any) -> Trace:
     transcript, last_reply, submitted = Transcript(), None, ""
     status = None
-    for raw in objects(record if isinstance(record, list) else record["messages"], "messages"):
+    raws = record if isinstance(record, list) else record["messages"]
+    for raw in objects(raws, "messages"):
         if raw.get("role") == "exit":
             submitted = text_of(dig(raw, "extra", "submission"))
             status = dig(raw, "extra", "exit_status")
             continue
-        for message in (
-            replied(raw)
-            if "output" in raw and "role" not in raw
-            else read_items([raw])
-            if is_item(raw)
-            else messages_of(raw)
-        ):
+        interrupts = dig(raw, "extra", "interrupt_type")
+        for message in _messages(raw):
             if message.role == "assistant":
                 last_reply = message.text
-                transcript.reply(
-                    "assistant",
-                    message.text,
-                    message.calls,
-                    bool(_COMMAND.search(message.text)),
-                    message.reasoning,
-                )
-            elif (
-                message.role == "user" and last_reply is not None and not dig(raw, "extra", "interrupt_type")
-            ):
+                acts = bool(_COMMAND.search(message.text))
+                transcript.reply("assistant", message.text, message.calls, acts, message.reasoning)
+            elif message.role == "user" and last_reply is not None and not interrupts:
                 transcript.result(message.text, "bash")
                 submitted = message.text if _SUBMIT.search(last_reply) else ""
             else:
-                tell(transcript, message)
+                transcript.tell(message)
     return transcript.finish(
         NAME,
         record,
@@ -63,3 +53,11 @@ def read(record: Any) -> Trace:
         answer=dig(record, "info", "submission") or submitted,
         outcome=settled(outcome_of(record, limits=("LimitsExceeded",)), broke(status)),
     )
+
+
+def _messages(raw: dict[str, Any]) -> list[Message]:
+    if "output" in raw and "role" not in raw:
+        return replied(raw)
+    if is_item(raw):
+        return read_items([raw])
+    return messages_of(raw)

@@ -5,7 +5,7 @@ from typing import Any
 from misstep.traces.bodies import conversation
 from misstep.traces.endings import reply_broke, settled
 from misstep.traces.items import is_item
-from misstep.traces.messages import is_message, tell
+from misstep.traces.messages import is_message
 from misstep.traces.outcomes import outcome_of
 from misstep.traces.records import Trace
 from misstep.traces.transcript import Transcript
@@ -31,14 +31,13 @@ def matches(record: Any) -> bool:
 def read(record: Any) -> Trace:
     transcript = Transcript(instruction_of(record))
     raws = parsed(_messages(record))
-    for message in conversation(raws):
-        tell(transcript, message)
+    transcript.tell(*conversation(raws))
     last = [raw for raw in raws[-1:] if raw.get("role") != "tool"]
     return finish(transcript, NAME, record, broken=reply_broke(last))
 
 
 def finish(transcript: Transcript, name: str, record: Any, broken: bool) -> Trace:
-    tau = bool(instruction_of(record))
+    credit = credit_of(record)
     return transcript.finish(
         name,
         record,
@@ -46,18 +45,23 @@ def finish(transcript: Transcript, name: str, record: Any, broken: bool) -> Trac
         gold=gold_of(record),
         answer=dig(record, "final_answer"),
         outcome=settled(outcome_of(record), broken),
-        credit=TAU_CREDIT if tau else None,
-        licence="MIT" if tau else None,
+        credit=credit,
+        licence=credit and "MIT",
     )
 
 
 def _messages(record: Any) -> Any:
-    if (found := first(record, "messages", "traj")) is not None:
-        return found
-    lists = (
-        each for each in (record, *(parsed(dig(record, n)) for n in _OTHER_NAMES)) if isinstance(each, list)
-    )
-    return next((each for each in lists if any(map(is_message, each))), None)
+    named = first(record, "messages", "traj")
+    if named is not None:
+        return named
+    for found in (record, *(parsed(dig(record, name)) for name in _OTHER_NAMES)):
+        if isinstance(found, list) and any(map(is_message, found)):
+            return found
+    return None
+
+
+def credit_of(record: Any) -> str | None:
+    return TAU_CREDIT if instruction_of(record) else None
 
 
 def instruction_of(record: Any) -> str:
@@ -66,6 +70,7 @@ def instruction_of(record: Any) -> str:
 
 
 def gold_of(record: Any) -> Any:
-    if has(task := dig(record, "info", "task"), "actions"):
+    task = dig(record, "info", "task")
+    if has(task, "actions"):
         return {"actions": task["actions"], "outputs": task.get("outputs", [])}
     return first(record, "gold_answer", "ground_truth", "expected")

@@ -2,12 +2,14 @@
 
 from typing import Any
 
+from misstep.records.messages import Message
 from misstep.traces.endings import broke, reply_broke
 from misstep.traces.exchanges import Exchange, ending_of, transcribe
 from misstep.traces.formats import otel_genai
-from misstep.traces.messages import Message, messages_of
+from misstep.traces.messages import messages_of
 from misstep.traces.records import Trace
 from misstep.traces.spans import Span, indexed, keys_in, spans_of
+from misstep.traces.turns import turn
 from misstep.traces.values import first, parsed, text_of
 
 NAME = "openinference"
@@ -20,7 +22,7 @@ def matches(record: Any) -> bool:
 
 def read(record: Any) -> Trace:
     spans = spans_of(record)
-    exchanges = [exchange for span in spans if (exchange := _exchange(span))]
+    exchanges = list(filter(None, map(_exchange, spans)))
     transcript = transcribe(spans, exchanges, _agent, _question(spans))
     return transcript.finish(NAME, record, task_id=record["trace_id"], outcome=ending_of(spans, exchanges))
 
@@ -32,40 +34,51 @@ def _question(spans: list[Span]) -> str:
     if outermost.attributes[_KIND] not in ("AGENT", "CHAIN"):
         return ""
     given = outermost.attributes.get("input.value")
-    if isinstance(value := parsed(given), dict | list):
-        given = first(value, "task", "input", "question", "query")
+    if isinstance(parsed(given), dict | list):
+        given = first(parsed(given), "task", "input", "question", "query")
     return given if isinstance(given, str) else ""
 
 
 def _agent(span: Span) -> str:
     named = text_of(span.attributes.get("agent.name"))
-    return named or (span.name if span.attributes.get(_KIND) == "AGENT" else otel_genai.agent_of(span))
+    if span.attributes.get(_KIND) == "AGENT":
+        return named or span.name
+    return named or otel_genai.agent_of(span)
 
 
 def _exchange(span: Span) -> Exchange | None:
-    attributes, kind = span.attributes, span.attributes.get(_KIND)
-    output = text_of(attributes.get("output.value"))
-    if kind is None:
-        # Another library may have recorded the calls.
-        return None if otel_genai.sums_up(span) else otel_genai.exchange_of(span)
+    kind = span.attributes.get(_KIND)
     if kind == "LLM":
-        inputs = _messages(span, "llm.input_messages", "user")
-        if not inputs and (prompt := text_of(attributes.get("input.value"))):
-            inputs = [Message("user", prompt)]
-        outputs = _messages(span, "llm.output_messages", "assistant")[:1]
-        if output and not outputs:
-            outputs = [Message("assistant", output)]
-        unfinished = broke(attributes.get("llm.finish_reason")) or reply_broke(output)
-        return Exchange(span, inputs, outputs, asks_model=True, unfinished=unfinished)
-    if kind not in ("TOOL", "RETRIEVER"):
-        return None
-    if documents := indexed(attributes, "retrieval.documents"):
+        return _model_call(span)
+    if kind in ("TOOL", "RETRIEVER"):
+        return _tool_call(span)
+    if kind is None and not otel_genai.sums_up(span):
+        # Another library may have recorded the calls.
+        return otel_genai.exchange_of(span)
+    return None
+
+
+def _model_call(span: Span) -> Exchange:
+    prompt, output = text_of(span.attributes.get("input.value")), text_of(span.attributes.get("output.value"))
+    inputs = _messages(span, "llm.input_messages", "user")
+    if prompt and not inputs:
+        inputs = [turn("user", prompt)]
+    outputs = _messages(span, "llm.output_messages", "assistant")[:1]
+    if output and not outputs:
+        outputs = [turn("assistant", output)]
+    unfinished = broke(span.attributes.get("llm.finish_reason")) or reply_broke(output)
+    return Exchange(span, inputs, outputs, asks_model=True, unfinished=unfinished)
+
+
+def _tool_call(span: Span) -> Exchange:
+    attributes = span.attributes
+    output = text_of(attributes.get("output.value"))
+    documents = indexed(attributes, "retrieval.documents")
+    if documents:
         output = "\n\n".join(text_of(document.get("document.content")) for document in documents)
-    name, call_id = (
-        text_of(attributes.get("tool.name")),
-        text_of(first(attributes, "tool_call.id", "tool.id")),
-    )
-    result = Message("tool", output or span.error, name or span.name, call_id=call_id)
+    name = text_of(attributes.get("tool.name")) or span.name
+    call_id = text_of(first(attributes, "tool_call.id", "tool.id"))
+    result = turn("tool", output or span.error, name, call_id=call_id)
     return Exchange(span, [], [result], text_of(attributes.get("input.value")))
 
 
@@ -80,7 +93,8 @@ def _messages(span: Span, prefix: str, role: str) -> list[Message]:
             {key.rpartition(".")[2]: value for key, value in call.items()}
             for call in indexed(flat, "message.tool_calls")
         ]
-        if name := flat.get("message.function_call_name"):
+        name = flat.get("message.function_call_name")
+        if name:
             calls.append({"name": name, "arguments": flat.get("message.function_call_arguments_json")})
         raw = {key: flat.get(f"message.{key}") for key in ("name", "tool_call_id")}
         raw |= {"role": flat.get("message.role", role), "content": flat.get("message.content") or parts}

@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from misstep.records.messages import ToolCall
+from misstep.records.messages import Message, ToolCall
 from misstep.traces.bodies import replied, sent
 from misstep.traces.endings import broke, reply_broke
 from misstep.traces.exchanges import Exchange, ending_of, transcribe
-from misstep.traces.messages import Message, messages_of
+from misstep.traces.messages import messages_of
 from misstep.traces.records import BadRecord, Trace
 from misstep.traces.spans import Span, indexed, keys_in, spans_of
+from misstep.traces.turns import turn
 from misstep.traces.values import first, has, objects, parsed, text_of
 
 NAME = "otel_genai"
@@ -52,7 +53,7 @@ def exchange_of(span: Span) -> Exchange:
         name, call_id = (text_of(attributes.get(f"gen_ai.tool.{key}")) for key in ("name", "call.id"))
         arguments = text_of(first(attributes, "gen_ai.tool.call.arguments", "gen_ai.tool.args"))
         return Exchange(
-            span, [], [Message("tool", text_of(output) or span.error, name, call_id=call_id)], arguments
+            span, [], [turn("tool", text_of(output) or span.error, name, call_id=call_id)], arguments
         )
     if attributes.get(f"{_ADK}llm_response", "{}") != "{}":
         request, response = attributes.get(f"{_ADK}llm_request"), attributes[f"{_ADK}llm_response"]
@@ -79,6 +80,6 @@ def _messages(span: Span, key: str, older_prefix: str, role: str, most: int | No
 def _any_agent_reply(output: Any) -> Message:
     calls = parsed(output)
     if not isinstance(calls, list) or not calls or not all(has(call, "tool.name") for call in calls):
-        return Message("assistant", text_of(output))
+        return turn("assistant", text_of(output))
     made = (ToolCall("", text_of(call["tool.name"]), text_of(call.get("tool.args"))) for call in calls)
-    return Message("assistant", "", calls=tuple(made))
+    return turn("assistant", "", calls=tuple(made))

@@ -3,7 +3,7 @@
 from typing import Any
 
 from misstep.traces.endings import broke, settled
-from misstep.traces.messages import messages_of, tell
+from misstep.traces.messages import messages_of
 from misstep.traces.records import Trace, TraceOutcome
 from misstep.traces.transcript import Transcript
 from misstep.traces.values import dig, has, objects, parsed, text_of
@@ -18,7 +18,9 @@ def matches(record: Any) -> bool:
 def read(record: Any) -> Trace:
     transcript, command, begun = Transcript(), "", False
     for raw in objects(record["history"], "history"):
-        for message in () if raw.get("is_demo") else messages_of(raw):
+        if raw.get("is_demo"):
+            continue
+        for message in messages_of(raw):
             if message.role == "assistant":
                 command, begun = next(iter(text_of(raw.get("action")).split()), ""), True
                 transcript.reply(
@@ -27,7 +29,7 @@ def read(record: Any) -> Trace:
             elif message.role != "system" and begun:
                 transcript.result(message.text, "" if transcript.waiting else command)
             else:
-                tell(transcript, message)
+                transcript.tell(message)
     configured = dig(parsed(record.get("replay_config")), "problem_statement", "id")
     return transcript.finish(
         NAME,

@@ -3,22 +3,22 @@
 from typing import Any
 
 from misstep.traces.endings import broke, settled
-from misstep.traces.messages import tell_all
+from misstep.traces.messages import messages_of
 from misstep.traces.outcomes import as_outcome
 from misstep.traces.records import BadRecord, Trace
 from misstep.traces.transcript import Transcript
-from misstep.traces.values import dig, has, objects, text_of
+from misstep.traces.values import dig, has, listed, objects, text_of
 
 NAME = "tau2"
 _INSTRUCTIONS = ("reason_for_call", "known_info", "unknown_info", "task_instructions")
 
 
 def simulations_in(results: dict[str, Any]) -> list[Any] | None:
-    """Each with its task."""
+    """The simulations, each with its task."""
     tasks, runs = results.get("tasks"), results["simulations"]
     if not isinstance(runs, list):
         return None
-    by_id = {text_of(dig(task, "id")): task for task in (tasks if isinstance(tasks, list) else ())}
+    by_id = {text_of(dig(task, "id")): task for task in listed(tasks)}
     return [
         run | {"task": by_id.get(text_of(run["task_id"]))} if has(run, "task_id") else run for run in runs
     ]
@@ -36,7 +36,8 @@ def read(record: Any) -> Trace:
     lines = [text_of(told.get(key)) for key in _INSTRUCTIONS] if isinstance(told, dict) else [text_of(told)]
     transcript = Transcript("\n".join(filter(None, lines)))
     for message in objects(record["messages"], "messages"):
-        tell_all(transcript, *message.get("tool_messages", [message]))
+        for raw in message.get("tool_messages", [message]):
+            transcript.tell(*messages_of(raw))
     broken = broke(record["termination_reason"])
     return transcript.finish(
         NAME,

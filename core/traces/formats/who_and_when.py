@@ -4,8 +4,8 @@ import re
 from typing import Any, get_args
 
 from misstep.records.runs import Kind
-from misstep.traces.messages import content_of
 from misstep.traces.outcomes import as_outcome
+from misstep.traces.parts import content_of
 from misstep.traces.records import BadRecord, Trace
 from misstep.traces.transcript import Blame, Transcript
 from misstep.traces.values import dig, first, has, objects, parsed, text_of, whole_number
@@ -23,7 +23,7 @@ def matches(record: Any) -> bool:
 
 
 def transcript_of(record: Any, start: int = 0) -> tuple[Transcript, str]:
-    """With the final answer."""
+    """Also returns the final answer."""
     transcript, answer = Transcript(text_of(record.get("question"))), ""
     for position, message in enumerate(objects(parsed(record["history"]), "history"), start):
         transcript.position = position
@@ -31,12 +31,7 @@ def transcript_of(record: Any, start: int = 0) -> tuple[Transcript, str]:
         if has(record, "misstep"):
             _add_exported(transcript, message)
         elif speaker in ("human", "user"):
-            asked, said = " ".join(transcript.question.split()), " ".join(text.split())
-            if position == start and asked and (asked in said or said in asked):
-                transcript.question = transcript.question if said in asked else text
-                transcript.add("user", "user", text, aside=True)
-            else:
-                transcript.user(text)
+            _add_user(transcript, text, opens=position == start)
         elif speaker == "system":
             transcript.system(text)
         elif speaker in _EXECUTORS or message.get("role") == "tool":
@@ -49,16 +44,28 @@ def transcript_of(record: Any, start: int = 0) -> tuple[Transcript, str]:
     return transcript, answer
 
 
+def _add_user(transcript: Transcript, text: str, opens: bool) -> None:
+    """An opening turn that repeats the question is no step. If it says more, it is the question."""
+    asked, said = " ".join(transcript.question.split()), " ".join(text.split())
+    if not (opens and asked and (asked in said or said in asked)):
+        transcript.user(text)
+        return
+    if said not in asked:
+        transcript.question = text
+    transcript.add("user", "user", text, aside=True)
+
+
 def read(record: Any) -> Trace:
     transcript, answer = transcript_of(record)
     task_id, blame = first(record, "question_ID", "question_id"), _blame(record)
-    own = _OWN_ID.fullmatch(text_of(task_id))
-    credit, licence = (CREDIT, "MIT") if own else (_BORROWED if blame else None, None)
-    if exported := record.get("misstep"):
+    credit, licence = blame and _BORROWED, None
+    if _OWN_ID.fullmatch(text_of(task_id)):
+        credit, licence = CREDIT, "MIT"
+    exported = record.get("misstep")
+    if exported:
         answer = text_of(exported.get("final_answer"))
         credit, licence = text_of(exported.get("credit")), text_of(exported.get("licence"))
-    correct = first(record, "is_correct", "is_corrected")
-    outcome = as_outcome(correct)
+    outcome = as_outcome(first(record, "is_correct", "is_corrected"))
     return transcript.finish(
         NAME,
         record,
@@ -89,7 +96,8 @@ def _add_exported(transcript: Transcript, message: dict[str, Any]) -> None:
 
 
 def _answer_in(text: str) -> str:
-    if stated := re.findall(r"FINAL ANSWER: *(.+)", text):
+    stated = re.findall(r"FINAL ANSWER: *(.+)", text)
+    if stated:
         return str(stated[-1]).strip()
     return text.strip().removesuffix("TERMINATE").strip()
 
