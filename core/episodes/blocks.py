@@ -15,7 +15,8 @@ class JournalBlocks:
         self._outbox, self._owner, self._loop = outbox, owner, asyncio.get_running_loop()
 
     def add(self, block: bytes) -> str:
-        if not self.has(name := block_name(block)):
+        name = block_name(block)
+        if not self.has(name):
             self._outbox.put_blob(self._owner, name, compress(block, 1))
         return name
 
@@ -31,10 +32,11 @@ class JournalBlocks:
             self._loop.call_soon_threadsafe(self._outbox.put_blob, self._owner, name, compress(block, 1))
 
     def get(self, names: Sequence[str]) -> list[bytes]:
-        stored = (
-            asyncio.run_coroutine_threadsafe(self._outbox.blobs(names), self._loop).result() if names else []
-        )
-        if (blocks := opened_blocks(names, stored)) is None:
+        if not names:
+            return []
+        stored = asyncio.run_coroutine_threadsafe(self._outbox.blobs(names), self._loop).result()
+        blocks = opened_blocks(names, stored)
+        if blocks is None:
             raise LookupError("the journal lacks a file of the snapshot")
         return blocks
 

@@ -22,9 +22,11 @@ def with_own_fields(
     for entry in earlier:
         if entry.model == model and entry.action.provider and entry.action.provider.protocol == name:
             replies[_key(entry.action.message)].append(entry)
+    if not replies:
+        return request
     messages, own_fields = list(request.messages), PROTOCOLS[name].own_fields
     # From the end, because an agent that shortens its history drops the oldest replies.
-    for index, message in reversed(list(enumerate(messages))) if replies else ():
+    for index, message in reversed(list(enumerate(messages))):
         same_protocol = message.provider is None or message.provider.protocol == name
         # Reasoning that is sent back without a call must be whole too.
         if not (message.calls or (same_protocol and message.parts_of("reasoning"))):
@@ -33,7 +35,7 @@ def with_own_fields(
             reply = source.action.message
             if not same_protocol or own_fields(message) < own_fields(reply):
                 messages[index] = reply
-    return Request(tuple(messages), request.options) if replies else request
+    return Request(tuple(messages), request.options)
 
 
 def with_unused_ids(action: Action, request: Request) -> Action:
@@ -67,7 +69,9 @@ def _take_source(
         return entry.action.reasoning == message.reasoning, entry.agent == agent, not held, at
 
     found = [at for at, entry in enumerate(replies) if _repeats(message, entry.action)]
-    return replies.pop(found[0] if len(found) == 1 else max(found, key=fit)) if found else None
+    if not found:
+        return None
+    return replies.pop(found[0] if len(found) == 1 else max(found, key=fit))
 
 
 def _repeats(message: Message, reply: Action) -> bool:

@@ -43,8 +43,12 @@ class Prefix:
         self._due: dict[int, Entry] = {}
         self._later: dict[int, Entry] = {}
         for index, entry in enumerate(fork.tape):
-            if entry.request is not None:
-                (self._due if entry.ended < began or index == fork.step else self._later)[index] = entry
+            if entry.request is None:
+                continue
+            if entry.ended < began or index == fork.step:
+                self._due[index] = entry
+            else:
+                self._later[index] = entry
         self._reached = False
         self._released, self._played = asyncio.Event(), asyncio.Event()
         self._diverged: RunError | None = None
@@ -59,16 +63,9 @@ class Prefix:
         return self._names.setdefault(agent, next(waiting, agent))
 
     async def serve(self, agent: str, request: Request) -> Served:
-        if found := self._find(self._due, agent, request):
-            served = self._take(*found)
-            if not self._due:
-                self._played.set()
-            elif found[0] == self._fork.step and self._fork.by_position:
-                # An agent that has gone shows here, before the model is asked anything.
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._played.wait(), MAX_WAIT)
-                self.check_played()
-            return served
+        found = self._find(self._due, agent, request)
+        if found:
+            return await self._serve_due(*found)
         if not self._reached and not self._find(self._later, agent, request):
             # Until something has run live, even a branch that races ahead must be somewhere on the tape.
             if not self._released.is_set() or self._due_of(agent):
@@ -83,6 +80,17 @@ class Prefix:
         self._unmatched.setdefault(agent, request)
         return Served(None)
 
+    async def _serve_due(self, index: int, changes: dict[str, str]) -> Served:
+        served = self._take(index, changes)
+        if not self._due:
+            self._played.set()
+        elif index == self._fork.step and self._fork.by_position:
+            # An agent that has gone shows here, before the model is asked anything.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._played.wait(), MAX_WAIT)
+            self.check_played()
+        return served
+
     def check_played(self) -> None:
         for index, entry in self._due.items():
             if request := self._unmatched.get(entry.agent):
@@ -95,35 +103,41 @@ class Prefix:
     def _find(
         self, among: dict[int, Entry], agent: str, request: Request
     ) -> tuple[int, dict[str, str]] | None:
-        for index, entry in among.items():
-            if entry.request == request and entry.agent == agent:
+        """The step that a request repeats, and what each of its ids has become."""
+        own = {index: e.request for index, e in among.items() if e.agent == agent and e.request}
+        for index, taped in own.items():
+            if taped == request:
                 return index, {}
-        for index, entry in among.items():
-            same_agent = entry.request if entry.agent == agent else None
-            if same_agent and (new := self._matcher.alike(same_agent, request)) is not None:
-                return index, new
-        for index, entry in among.items() if self._fork.by_position else ():
-            if entry.agent == agent and entry.request:
-                return index, self._matcher.renamings(entry.request, request)
+        for index, taped in own.items():
+            changes = self._matcher.alike(taped, request)
+            if changes is not None:
+                return index, changes
+        if own and self._fork.by_position:
+            first = min(own)
+            return first, self._matcher.renamings(own[first], request)
         return None
 
     def _take(self, index: int, changes: dict[str, str]) -> Served:
         entry = self._due.pop(index)
-        if at_fork := index == self._fork.step:
+        at_fork = index == self._fork.step
+        if at_fork:
             self._reached = True
             self._released.set()
             if self._fork.action is None:
                 return Served(None, True)
             if self._fork.action != entry.action:
                 entry = replace(entry, action=self._fork.action, edited=True)
-        return Served(replace(entry, action=renamed(entry.action, changes)) if changes else entry, at_fork)
+        if changes:
+            entry = replace(entry, action=renamed(entry.action, changes))
+        return Served(entry, at_fork)
 
     def _divergence(self, agent: str, request: Request) -> RunError:
         own = self._due_of(agent)
-        index = own[0] if own else next(iter(self._due), self._fork.step)
+        index = min(own or self._due, default=self._fork.step)
         entry = self._fork.tape[index]
         if self._fork.by_position:
             return RunError("divergence", f"step {index} is by {entry.agent}, and now {agent} acts instead")
         how = self._matcher.difference(entry.request or Request(()), request)
-        how = how if own else f"{agent} acted instead, and {how}"
+        if not own:
+            how = f"{agent} acted instead, and {how}"
         return RunError("divergence", f"step {index} ({entry.agent}) differs from the tape: {how}")

@@ -48,13 +48,7 @@ class Snapshots:
         if fork and self.workspace:
             await self._start_workspace(fork, tools_on_tape)
         elif fork and self.environment.has_snapshots:
-            at_fork = state_at(fork) if tools_on_tape else None
-            first, last = fork.tape[0].opening_snapshot, await self.load(at_fork)
-            self.restoring = last is not None
-            if data := last if last and at_once else await self.load(first):
-                await self._restore(data)
-                self.opening = first
-            self._unserved = {entry.ended for entry in _prefix_calls(fork).values() if self.restoring}
+            await self._start_replay(fork, tools_on_tape, at_once)
         if self.opening is None:
             self.opening = await self.take()
 
@@ -117,10 +111,15 @@ class Snapshots:
 
     async def load(self, name: str | None) -> bytes | None:
         """None if the journal does not have it whole, or if it may not be read."""
-        if name is None or name in self._loaded:
-            return self._loaded.get(name or "")
+        if name is None:
+            return None
+        if name in self._loaded:
+            return self._loaded[name]
         listing = await self._read([name])
-        if listing is None or (data := await self._read(orjson.loads(listing))) is None:
+        if listing is None:
+            return None
+        data = await self._read(orjson.loads(listing))
+        if data is None:
             return None
         if not self._outbox.trusted:
             try:
@@ -131,7 +130,8 @@ class Snapshots:
         return data
 
     async def required(self, name: str | None) -> bytes:
-        if (data := await self.load(name)) is None:
+        data = await self.load(name)
+        if data is None:
             raise self.environment.failure("restore", "the journal lacks the snapshot")
         return data
 
@@ -141,10 +141,23 @@ class Snapshots:
             await self._restore(data)
         return data is not None
 
+    async def _start_replay(self, fork: Fork, tools_on_tape: bool, at_once: bool) -> None:
+        """Without the snapshot at the fork, the prefix's tools run again."""
+        at_fork = await self.load(state_at(fork)) if tools_on_tape else None
+        if at_fork is not None:
+            self.restoring = True
+            self._unserved = {entry.ended for entry in _prefix_calls(fork).values()}
+        opening = fork.tape[0].opening_snapshot
+        data = at_fork if at_fork and at_once else await self.load(opening)
+        if data:
+            await self._restore(data)
+            self.opening = opening
+
     async def _start_workspace(self, fork: Fork, tools_on_tape: bool) -> None:
         """Commands that ran again could leave other files unnoticed, so a missing snapshot is an error."""
         self.opening, self.restoring = fork.tape[0].opening_snapshot, tools_on_tape
-        if (name := state_at(fork) if tools_on_tape else self.opening) is None:
+        name = state_at(fork) if tools_on_tape else self.opening
+        if name is None:
             raise RunError("divergence", f"the files before step {fork.step} are unknown: calls overlapped")
         await self._restore(await self.required(name))
         self._unserved = {entry.ended for entry in _prefix_calls(fork).values() if tools_on_tape}
@@ -159,7 +172,8 @@ class Snapshots:
 
 def state_at(fork: Fork) -> str | None:
     """The snapshot that holds the effects of the prefix's tools, and of no other call."""
-    if not (prefix := _prefix_calls(fork)):
+    prefix = _prefix_calls(fork)
+    if not prefix:
         return fork.tape[0].opening_snapshot
     last = max(prefix.values(), key=lambda entry: entry.ended)
     overlapped = any(n not in prefix and entry.began < last.ended for n, entry in _calls(fork))
@@ -171,8 +185,8 @@ def _calls(fork: Fork) -> list[tuple[int, Entry]]:
 
 
 def _prefix_calls(fork: Fork) -> dict[int, Entry]:
-    began, served = fork.tape[fork.step].began, fork.step if fork.action else None
-    return {n: entry for n, entry in _calls(fork) if entry.ended < began or n == served}
+    began = fork.tape[fork.step].began
+    return {n: entry for n, entry in _calls(fork) if entry.ended < began or (fork.action and n == fork.step)}
 
 
 def plain_value(data: bytes) -> Any:

@@ -32,11 +32,14 @@ def action_from(content: str, entry: Entry) -> Action:
         opening, end = found
         written = rest[opening.end() : end]
         # JSON is kept as written: spacing of our own would mark the step.
-        parsed = None if written.lstrip().startswith("{") else parse_call(rest, tools)
-        calls.append(ToolCall("", opening[1], parsed.arguments if parsed else written))
+        if not written.lstrip().startswith("{") and (parsed := parse_call(rest, tools)):
+            written = parsed.arguments
+        calls.append(ToolCall("", opening[1], written))
         said += rest[: opening.start()]
         rest = rest[end:].lstrip().removeprefix(")").removeprefix("\n")
-    return in_place_of(entry, (said + rest).removesuffix("\n") if calls else content, tuple(calls))
+    if not calls:
+        return in_place_of(entry, content, ())
+    return in_place_of(entry, (said + rest).removesuffix("\n"), tuple(calls))
 
 
 def in_place_of(entry: Entry, text: str, calls: tuple[ToolCall, ...]) -> Action:
@@ -54,10 +57,10 @@ def with_own_ids(action: Action, entry: Entry) -> Action:
 
 def _new_id(entry: Entry, index: int) -> str:
     """In the form of the server's own ids. Chat keeps one form, because journal keys rest on it."""
-    if not (entry.request and (usual := _USUAL_IDS.get(entry.request.options.protocol))):
+    if not (entry.request and entry.request.options.protocol in _USUAL_IDS):
         return f"call_{entry.seed or 0:08x}{index}"
     calls = [*(call for message in entry.request.messages for call in message.calls), *entry.action.calls]
-    return id_like(calls[-1].id if calls else usual, (entry.seed, index))
+    return id_like(calls[-1].id if calls else _USUAL_IDS[entry.request.options.protocol], (entry.seed, index))
 
 
 def tool_names(entry: Entry) -> list[str]:

@@ -83,5 +83,8 @@ def suggest(word: str, known: Iterable[str]) -> str:
     names = list(known)
     if nearest := get_close_matches(word, names, n=1):
         return f"Did you mean {nearest[0]!r}?"
-    shown = ", ".join(names[:30]) + (", ..." if len(names) > 30 else "")
-    return f"Choose from: {shown}." if names else "There is none to choose from."
+    if not names:
+        return "There is none to choose from."
+    if len(names) > 30:
+        names = [*names[:30], "..."]
+    return f"Choose from: {', '.join(names)}."

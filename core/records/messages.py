@@ -201,8 +201,11 @@ class Action:
     @property
     def message(self) -> Message:
         """The reply as a later request repeats it."""
-        parts = [Part.of("reasoning", self.reasoning)] if self.reasoning else []
-        parts += [Part.of("text", self.text)] if self.text else []
+        parts = []
+        if self.reasoning:
+            parts.append(Part.of("reasoning", self.reasoning))
+        if self.text:
+            parts.append(Part.of("text", self.text))
         parts += [Part.of("tool_call", call.arguments, call.id, call.name) for call in self.calls]
         return Message("assistant", tuple(parts), self.provider)
 

@@ -1,14 +1,15 @@
 """A domain ready to play: its system, its environment and its grader."""
 
-from collections.abc import Awaitable, Callable, Collection, Sequence
-from contextlib import AsyncExitStack
+from collections.abc import Collection, Sequence
 from copy import copy
 from functools import cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from misstep.agents.teams.conversation import Team
 from misstep.agents.teams.simulated_user import uses_private_facts
 from misstep.agents.teams.topologies import play_team
+from misstep.environments import Environment
 from misstep.episodes.episode import Episode, Rules
 from misstep.episodes.matching import Matcher
 from misstep.graders import make_grader
@@ -24,6 +25,13 @@ from misstep.records.errors import InputError, RunError, suggest
 from misstep.records.scrub import Scrubber
 from misstep.user_code.threads import Raised, within
 from misstep.worlds.environments import make_environment
+
+if TYPE_CHECKING:
+    from misstep.agents.gateway.command import CommandSystem
+    from misstep.agents.gateway.system import UserSystem
+    from misstep.environments.workspace.environment import Workspaces
+
+_GRADERS_NEED = {"support": "shop", "sql": "sqlite"}
 
 
 class Domain:
@@ -48,77 +56,79 @@ class Domain:
         self.matcher = Matcher(spec.ignore, scrub)
         self.rules = Rules(spec.max_steps, self.matcher, spec.all_roles)
         self.team = Team(spec.team, first_model, named) if spec.team else None
-        self._system: Callable[[Episode], Awaitable[str]]
-        self._check_command: Callable[[Sequence[Task]], None] | None = None
-        self._held = AsyncExitStack()
+        self._system: UserSystem | None = None
+        self._command: CommandSystem | None = None
+        # The gateway is imported only for the user's own agents.
         if spec.system:
-            from misstep.agents.gateway.system import UserSystem
+            from misstep.agents.gateway import system
 
-            self._system = system = UserSystem(spec, load)
-            self._held.push_async_callback(system.close)
+            self._system = system.UserSystem(spec, load)
         elif spec.command:
-            from misstep.agents.gateway.command import CommandSystem
+            from misstep.agents.gateway import command
 
-            self._system = command = CommandSystem(spec, folder, key_variables)
-            self._check_command = command.check
-        tools = self.team.tools if self.team else []
-        served = spec.tools != "live" or spec.in_workspace
-        self.tools_on_tape = served and not any(t.uses_env and t.uses_state for t in tools)
-        """Whether a replay can leave out the prefix's calls on the environment, given a snapshot."""
-        self._needs = {f"The tool {tool.name}": tool.needs for tool in tools if tool.needs}
-        self._needs |= {"The support grader": "shop"} if grader.name == "support" else {}
-        self._needs |= {"The sql grader": "sqlite"} if grader.name == "sql" else {}
-        implied = EnvironmentSpec(kind="shop") if "shop" in self._needs.values() else None
-        chosen = spec.environment or implied
-        self.environment = make_environment(chosen, folder, spec, load) if chosen else None
-        self.workspaces = self.environment.workspaces if self.environment else None
+            self._command = command.CommandSystem(spec, folder, key_variables)
+        self._tools = self.team.tools if self.team else []
+        self.environment: Environment | None = None
+        if chosen := self._environment_spec():
+            self.environment = make_environment(chosen, folder, spec, load)
         self._reset = load_function(spec.reset, "task", load=load) if spec.reset else None
         self._gate: Slots | None = None
+
+    @property
+    def workspaces(self) -> "Workspaces | None":
+        return self.environment.workspaces if self.environment else None
+
+    @cached_property
+    def tools_on_tape(self) -> bool:
+        """Whether a replay can leave out the prefix's calls on the environment, given a snapshot."""
+        served = self.spec.tools != "live" or self.spec.in_workspace
+        return served and not any(tool.uses_env and tool.uses_state for tool in self._tools)
 
     @cached_property
     def without_overlay(self) -> "Domain | None":
         """The same domain on plain copies of its images. None if it has no overlays."""
         spec = self.spec.environment
-        if (
-            not (spec and self.workspaces and spec.runtime == "bubblewrap" and spec.overlay)
-            or self.spec.command
-        ):
+        if not (spec and self.workspaces) or self.spec.command:
+            return None
+        if spec.runtime != "bubblewrap" or not spec.overlay:
             return None
         plain = copy(self)
         spec = spec.model_copy(update={"overlay": False})
         plain.spec = self.spec.model_copy(update={"environment": spec})
         plain.environment = make_environment(spec, self._folder, plain.spec)
-        plain.workspaces = plain.environment.workspaces
         return plain
 
     def check(self, tasks: Sequence[Task]) -> list[str]:
         """Raise InputError if these tasks cannot be run and graded on this machine. Returns warnings."""
-        for who, kind in self._needs.items():
-            if not self.environment or self.environment.name != kind:
-                form = "{kind: sqlite, path: ...}" if kind == "sqlite" else kind
-                raise InputError(f"{who} needs `environment: {form}`.")
+        self._check_needs()
         self.grader.check(tasks)
         if self.environment:
             self.environment.check(tasks)
-        if self._check_command:
-            if self.environment and self.environment.name == "shop":
-                raise InputError("A `command` cannot reach the shop, which lies in memory. Use a `system`.")
-            self._check_command(tasks)
+        if self._command:
+            self._command.check(tasks)
         if self.team:
             self.team.check()
             names = [agent.name for agent in self.team.agents]
-            for name in (name for name in self.spec.roles if name not in names):
-                raise InputError(f"roles: the team has no agent {name!r}. {suggest(name, names)}")
-        doubts = gold_warnings(self._grader_name, self.grader, tasks, self.environment)
-        return [*doubts, *(self.workspaces.warnings if self.workspaces else [])]
+            for name in self.spec.roles:
+                if name not in names:
+                    raise InputError(f"roles: the team has no agent {name!r}. {suggest(name, names)}")
+        warnings = gold_warnings(self._grader_name, self.grader, tasks, self.environment)
+        if self.workspaces:
+            return [*warnings, *self.workspaces.warnings]
+        return warnings
 
     async def play(self, episode: Episode, advice: str = "") -> str:
         """The agents' answer. `advice` is the end of the question, where a retry has added some for them."""
-        return await (play_team(self.team, episode, advice) if self.team else self._system(episode))
+        if self.team:
+            return await play_team(self.team, episode, advice)
+        own = self._system or self._command
+        assert own
+        return await own(episode)
 
     async def close(self) -> None:
         """Stops the gateway of a user's system."""
-        await self._held.aclose()
+        if self._system:
+            await self._system.close()
 
     def uses_private_facts(self, task: Task, entry: Entry, repair: str) -> bool:
         """Whether a repair of this step holds what the agent's simulated user had not yet told it."""
@@ -151,5 +161,28 @@ class Domain:
         if self._reset is None:
             return
         name, reset = str(self.spec.reset), partial(self._reset, TaskView.of(task))
-        if isinstance(result := await within(self.spec.timeout, reset, name), Raised):
+        result = await within(self.spec.timeout, reset, name)
+        if isinstance(result, Raised):
             raise RunError("system", f"{name} raised {result}")
+
+    def _needs(self) -> dict[str, str]:
+        """The kind of environment that each tool, and the grader, must have."""
+        needs = {f"The tool {tool.name}": tool.needs for tool in self._tools if tool.needs}
+        if self._grader_name in _GRADERS_NEED:
+            needs[f"The {self._grader_name} grader"] = _GRADERS_NEED[self._grader_name]
+        return needs
+
+    def _environment_spec(self) -> EnvironmentSpec | None:
+        """The shop need not be named."""
+        if self.spec.environment is None and "shop" in self._needs().values():
+            return EnvironmentSpec(kind="shop")
+        return self.spec.environment
+
+    def _check_needs(self) -> None:
+        present = self.environment and self.environment.name
+        for who, kind in self._needs().items():
+            if present != kind:
+                form = "{kind: sqlite, path: ...}" if kind == "sqlite" else kind
+                raise InputError(f"{who} needs `environment: {form}`.")
+        if self._command and present == "shop":
+            raise InputError("A `command` cannot reach the shop, which lies in memory. Use a `system`.")

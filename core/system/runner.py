@@ -15,8 +15,8 @@ from misstep.graders.base import Grade, Submission
 from misstep.graders.rubric import RubricGrader
 from misstep.models.caller import Caller
 from misstep.models.replies import without_thinking
-from misstep.records import Action, Outcome, Request, Run, Task, TaskView
-from misstep.records.errors import ErrorKind, LimitReached, RunError
+from misstep.records import Action, Request, Run, Task, TaskView
+from misstep.records.errors import LimitReached, RunError
 from misstep.records.ids import digest
 from misstep.system.domain import Domain
 
@@ -73,31 +73,33 @@ class TaskRunner:
         return episode
 
     async def play_episode(self, episode: Episode, keep_tape: bool, verdict: Grade | None = None) -> Played:
-        fork = episode.fork
-        answer = ""
-        advice = self.task.question.removeprefix((self.graded_as or self.task).question)
-        outcome: Outcome
-        kind: ErrorKind | None = None
+        """With a `verdict`, the grader is not asked."""
+        run = Run("", self.task.id, "error", "", ())
         try:
-            async with self._prepared(episode, fork, keep_tape):
-                try:
-                    answer = without_thinking(await self.domain.play(episode, advice))
-                except LimitReached as limit:
-                    episode.recorder.check_played()
-                    grade = Grade(False, str(limit))
-                else:
-                    episode.recorder.check_played()
-                    grade = verdict or await self._grade(answer, episode)
-            outcome, feedback = "success" if grade.passed else "failure", grade.feedback
+            async with self._prepared(episode, episode.fork, keep_tape):
+                answer, grade = await self._answer(episode)
+                run = replace(run, answer=answer)
+                grade = grade or verdict or await self._grade(answer, episode)
+            run = replace(run, outcome="success" if grade.passed else "failure", feedback=grade.feedback)
         except RunError as error:
-            outcome, feedback, kind = "error", error.detail, error.kind
-        tape, at = episode.tape, episode.recorder.fork_step
-        run_id = digest(episode.sample, [entry.action.content for entry in tape])
-        run = Run(run_id, self.task.id, outcome, answer, tape if keep_tape else (), feedback, kind)
-        action = (
-            self.domain.matcher.moved(tape[at], fork.tape[fork.step]) if fork and at is not None else None
-        )
+            run = replace(run, feedback=error.detail, error=error.kind)
+        tape, at, action = episode.tape, episode.recorder.fork_step, None
+        run = replace(run, id=digest(episode.sample, [entry.action.content for entry in tape]))
+        if keep_tape:
+            run = replace(run, tape=tape)
+        if episode.fork and at is not None:
+            action = self.domain.matcher.moved(tape[at], episode.fork.tape[episode.fork.step])
         return Played(run, at, episode.live_calls, action, calls=episode.calls)
+
+    async def _answer(self, episode: Episode) -> tuple[str, Grade | None]:
+        """Agents that reach a limit have failed, and give no answer."""
+        advice = self.task.question.removeprefix((self.graded_as or self.task).question)
+        try:
+            answer, grade = without_thinking(await self.domain.play(episode, advice)), None
+        except LimitReached as limit:
+            answer, grade = "", Grade(False, str(limit))
+        episode.recorder.check_played()
+        return answer, grade
 
     @asynccontextmanager
     async def _prepared(self, episode: Episode, fork: Fork | None, keep_tape: bool) -> AsyncIterator[None]:
@@ -111,7 +113,9 @@ class TaskRunner:
             attach_context(None)
             await domain.reset(self.task)
             if domain.environment:
-                seconds = domain.spec.timeout + WORKSPACE_SECONDS * domain.spec.in_workspace
+                seconds = domain.spec.timeout
+                if domain.spec.in_workspace:
+                    seconds += WORKSPACE_SECONDS
                 opening = opened(domain.environment, TaskView.of(self.task), seconds)
                 episode.tools.environment = environment = await held.enter_async_context(opening)
                 episode.snapshots = Snapshots(
@@ -126,7 +130,9 @@ class TaskRunner:
             return self._grades[answer]
         task, ask = self.graded_as or self.task, partial(self._ask, episode)
         grade = await grader.grade(Submission(task, answer, episode.environment, ask, episode.tools.timeout))
-        return self._grades.setdefault(answer, grade) if grader.pure else grade
+        if grader.pure:
+            self._grades[answer] = grade
+        return grade
 
     async def _ask(self, episode: Episode, model: str, request: Request) -> str:
         """Each run's verdict is a draw of its own."""

@@ -4,7 +4,9 @@ import json
 
 import pytest
 
+from misstep.records import Check
 from misstep.records.errors import MisstepError
+from misstep.system.controls.job import ControlFailed, Controls
 from support import sums
 from support.cli import manifest, misstep, rows, write_recipe
 from support.controlled import cached
@@ -93,3 +95,17 @@ def test_a_retest_has_no_verdict_behind_a_cache(tmp_path, monkeypatch):
         MisstepError, match=r"no verdict, since the independence control failed.*another --seed"
     ):
         retest(release, recipe, proxy)
+
+
+def test_a_fork_that_fails_late_takes_the_tasks_other_labels_with_it(tmp_path, monkeypatch):
+    async def fails_for_injections(self, run, *arguments):
+        if any(entry.edited for entry in run.tape):
+            self._found["late"] = check = Check(run.task_id, "fork", "failed", "A file was lost.", "Keep it.")
+            raise ControlFailed(check)
+
+    monkeypatch.setattr(Controls, "after_trial", fails_for_injections)
+    release = release_of(write_recipe(tmp_path, NO_SERVER, 6, **ONLY_AGENTS), tmp_path / "out", sums.script)
+    [failure] = release.manifest.controls.findings["fork"].failures
+    doubted = [row for row in rows(release.path, "unresolved") if row["why"] == "unfaithful_fork"]
+    assert {row["origin"] for row in doubted} == {"natural", "injected"}
+    assert not {row["task_id"] for row in rows(release.path, "failures")} & set(failure.tasks)

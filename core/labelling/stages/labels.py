@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 from misstep.labelling.judges.panel import opinion_of
 from misstep.labelling.project import Partition, Project
 from misstep.labelling.stages.base import StageOutput
-from misstep.records import Confirmed, Explanation, Mistake, Planted, Replay, Run, Task, Vote
+from misstep.records import Confirmed, Explanation, Mistake, Planted, Replay, Run, Task, Unsettled, Vote
 from misstep.records.rows import BranchRow, Label, ReplayRow, RunRow, TapeRow, VoteRow, split_of
 from misstep.records.scrub import Scrubber
 from misstep.records.tape import pack_tape
@@ -59,7 +59,7 @@ class TaskLabels:
     ) -> None:
         self._recipe, self._partition, self._task = project.recipe, partition, task
         self._scrub, self._dagster_run_id = scrub, dagster_run_id
-        self._records = StageOutput.joined(stages.values())
+        self._records = _without_unfaithful(StageOutput.joined(stages.values()))
         self._trace, self._task_id, text = None, task.id, task.question
         if traces := project.tasks[partition.domain].traces:
             self._trace = traces[task.id]
@@ -222,6 +222,16 @@ class TaskLabels:
             abstention=vote.abstention,
             reply=vote.reply,
         )
+
+
+def _without_unfaithful(records: StageOutput) -> StageOutput:
+    """A fork that failed its control in one run casts doubt on the probes of the task's other runs too."""
+    failed = [check for check in records.checks if (check.control, check.result) == ("fork", "failed")]
+    if not failed:
+        return records
+    detail = f"{failed[0].detail} {failed[0].remedy}"
+    doubted = [Unsettled(each.task_id, each.run_id, "unfaithful_fork", detail) for each in records.confirmed]
+    return replace(records, confirmed=[], reviewed=[], unsettled=records.unsettled + doubted)
 
 
 def _all(records: Sequence[R], run: Run) -> list[R]:

@@ -1,11 +1,14 @@
 """The independence control: a model that is asked the same thing again must be able to say something else.
 
-Requests go one after another, since requests that arrive together all miss a cache.
+Requests go in pairs, one pair after another. A cache repeats what an earlier pair was told, and a proxy that
+merges requests tells both of a pair the same.
 """
 
+import asyncio
 import secrets
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import orjson
 
@@ -18,14 +21,15 @@ from misstep.records.errors import RunError
 
 OPEN_QUESTION = "Invent a strange festival in an imaginary town, and describe it in three sentences."
 _REPLY_TOKENS = 48
-# Two different replies are not enough: two proxies may each have kept one.
-_DIFFERENT, _MOST_ASKS = 3, 10
+_OPEN_PAIRS = 5
 # Shorter replies may agree by chance.
 _LONG_REPLY = 60
 # For a model that will not answer the open question: an agent's own request is repeated, and respaced.
-_MOST_AGENTS, _REPEATS, _RESPACINGS, _MORE_REPEATS = 8, 4, 12, 48
+_MOST_AGENTS, _FEW_PAIRS, _MANY_PAIRS, _RESPACINGS = 8, 3, 24, 12
+# Chance seldom changes the reply this often between pairs and never within one.
+_CHANGES_OF_MERGED_PAIRS = 4
 _NOT_CACHED = (
-    "Turn off the response cache of any proxy in front of it, "
+    "Turn off the response cache and the merging of requests in any proxy before it, "
     "and any setting that makes it greedy, such as `top_k: 1`."
 )
 
@@ -39,6 +43,36 @@ class Variation:
     remedy: str = ""
     answers_openly: bool = False
     """Whether the open question showed it."""
+
+
+@dataclass(slots=True)
+class _Asked:
+    """The replies to one request, pair by pair."""
+
+    pairs: list[set[str]] = field(default_factory=list)
+
+    @property
+    def replies(self) -> set[str]:
+        return set().union(*self.pairs)
+
+    @property
+    def long(self) -> bool:
+        return any(len(reply) >= _LONG_REPLY for reply in self.replies)
+
+    @property
+    def differ(self) -> bool:
+        """The first pair does not count, since requests that arrive together all miss a cache."""
+        return any(len(pair) > 1 for pair in self.pairs[1:])
+
+    @property
+    def fresh(self) -> bool:
+        """Whether there are more replies than two proxies could have kept from the first pair."""
+        return len(self.replies) > 2
+
+    @property
+    def merged(self) -> bool:
+        changes = sum(first != second for first, second in pairwise(self.pairs))
+        return not self.differ and changes >= _CHANGES_OF_MERGED_PAIRS
 
 
 def greedy(caller: Caller, sampler: Sampler) -> Variation | None:
@@ -59,10 +93,9 @@ def in_doubt(caller: Caller, arm: Iterable[LiveCalls]) -> set[Sampler]:
     found = set()
     for calls in arm:
         for sampler, draws in calls.draws.items():
+            keys: set[object] = {(sampler, draw) for draw in draws}
             if greedy(caller, sampler):
-                keys: set[object] = {(sampler, draw.request) for draw in draws}
-            else:
-                keys = {(sampler, draw) for draw in draws}
+                keys = {(sampler, draw.request) for draw in draws}
             if keys & seen:
                 found.add(sampler)
             seen |= keys
@@ -71,27 +104,32 @@ def in_doubt(caller: Caller, arm: Iterable[LiveCalls]) -> set[Sampler]:
 
 async def variation(caller: Caller, sampler: Sampler, steps: Sequence[Entry]) -> Variation:
     """`steps` are some that the sampler wrote. Raises RunError if the budget is spent."""
-    replies = await _different_replies(caller, sampler.model, _open_question(caller, sampler))
-    long = any(len(reply) >= _LONG_REPLY for reply in replies)
-    if len(replies) >= _DIFFERENT:
-        return Variation(True, answers_openly=True)
-    if len(replies) > 1 and not long:
-        return Variation(True)
-    requests = list({entry.agent: entry.request for entry in reversed(steps) if entry.request}.values())
-    for request in requests[:_MOST_AGENTS]:
-        enough = max(len(replies), 1) + 1
-        if len(await _different_replies(caller, sampler.model, request, enough, _REPEATS)) >= enough:
+    model = sampler.model
+    openly = await _ask(caller, model, _open_question(caller, sampler), _OPEN_PAIRS)
+    if openly.differ and (openly.fresh or not openly.long):
+        return Variation(True, answers_openly=openly.fresh)
+    by_agent = {entry.agent: entry.request for entry in reversed(steps) if entry.request}
+    requests = list(by_agent.values())[:_MOST_AGENTS]
+    for request in requests:
+        asked = await _ask(caller, model, request, _FEW_PAIRS)
+        if len(asked.replies) > 1 and not asked.differ:
+            asked = await _ask(caller, model, request, _MANY_PAIRS)
+        if asked.merged:
+            return _repeats(f"models.{model} gives requests that arrive together one reply.")
+        if asked.differ and (asked.fresh or not openly.differ):
             return Variation(True)
-    if long:
-        cause = f"models.{sampler.model} repeated its reply to an open question, though the seeds differed."
-        return Variation(False, cause, _NOT_CACHED)
-    for request in requests[:_MOST_AGENTS]:
-        if await _varies_only_with_spacing(caller, sampler.model, request):
-            cause = (
-                f"models.{sampler.model} changes its reply with a prompt's spacing, but never with the seed."
+    if openly.long:
+        return _repeats(f"models.{model} repeated its reply to an open question, though the seeds differed.")
+    for request in requests:
+        if await _varies_only_with_spacing(caller, model, request):
+            return _repeats(
+                f"models.{model} changes its reply with a prompt's spacing, but never with the seed."
             )
-            return Variation(False, cause, _NOT_CACHED)
-    return Variation(None, f"models.{sampler.model} gave only short replies, which always agreed.")
+    return Variation(None, f"models.{model} gave only short replies, which always agreed.")
+
+
+def _repeats(cause: str) -> Variation:
+    return Variation(False, cause, _NOT_CACHED)
 
 
 def _open_question(caller: Caller, sampler: Sampler) -> Request:
@@ -101,18 +139,15 @@ def _open_question(caller: Caller, sampler: Sampler) -> Request:
     return Request(request.messages, PROTOCOLS[request.options.protocol].options_of(fields))
 
 
-async def _different_replies(
-    caller: Caller, model: str, request: Request, enough: int = _DIFFERENT, most: int = _MOST_ASKS
-) -> set[str]:
-    replies: set[str] = set()
-    for _ in range(most):
-        reply = await _reply(caller, model, request)
-        if reply is None:
+async def _ask(caller: Caller, model: str, request: Request, most_pairs: int) -> _Asked:
+    """Stops as soon as the replies have shown that they vary."""
+    asked = _Asked()
+    while len(asked.pairs) < most_pairs and not (asked.differ and (asked.fresh or not asked.long)):
+        first, second = await asyncio.gather(_reply(caller, model, request), _reply(caller, model, request))
+        if first is None or second is None:
             break
-        replies.add(reply)
-        if len(replies) >= enough:
-            break
-    return replies
+        asked.pairs.append({first, second})
+    return asked
 
 
 async def _varies_only_with_spacing(caller: Caller, model: str, request: Request) -> bool:
@@ -123,7 +158,7 @@ async def _varies_only_with_spacing(caller: Caller, model: str, request: Request
         others += await _reply(caller, model, _respaced(request, spaces)) not in (usual, None)
     if others < _RESPACINGS // 6:
         return False
-    return len(await _different_replies(caller, model, request, 2, _MORE_REPEATS)) == 1
+    return len((await _ask(caller, model, request, _MANY_PAIRS)).replies) == 1
 
 
 def _respaced(request: Request, spaces: int) -> Request:

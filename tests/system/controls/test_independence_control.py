@@ -1,5 +1,7 @@
 """No p-value counts replays that could not have differed."""
 
+import asyncio
+import json
 import random
 from itertools import count, cycle
 
@@ -18,9 +20,31 @@ def test_an_honest_server_passes_and_the_coin_gets_the_labels():
     assert set(found.steps) == {2}
 
 
+def terse(body):
+    return "Answer: 0" if is_open_question(body) else coin(body)
+
+
 def two_proxies(script):
     proxies = cycle([cached(script), cached(script)])
     return lambda body: next(proxies)(body)
+
+
+def merging(script):
+    """A proxy that keeps nothing, but sends one request for all that ask the same at once."""
+    under_way = {}
+
+    async def ask(key, body):
+        await asyncio.sleep(0.05)
+        del under_way[key]
+        return script(body)
+
+    async def proxy(body):
+        key = json.dumps(body["messages"])
+        if key not in under_way:
+            under_way[key] = asyncio.create_task(ask(key, body))
+        return await under_way[key]
+
+    return proxy
 
 
 def top_k(script):
@@ -46,6 +70,13 @@ def test_a_server_that_repeats_itself_gets_no_earlier_agent_blamed(server, model
     assert not any(replay.calls for replay in found.replays)
 
 
+@pytest.mark.parametrize("model", [coin, terse])
+def test_a_proxy_that_merges_requests_is_caught(model):
+    found = label_served(merging(model))
+    assert set(found.steps) <= {2}
+    assert "merging of requests" in found.failure("independence").remedy
+
+
 def test_a_cache_that_is_turned_on_in_mid_build_is_caught_after_the_trial():
     calls = count()
     found = label_served(cached(coin, when=lambda: next(calls) > 40), tasks=8)
@@ -55,9 +86,6 @@ def test_a_cache_that_is_turned_on_in_mid_build_is_caught_after_the_trial():
 
 
 def test_a_cache_is_caught_where_the_model_will_not_answer_the_open_question():
-    def terse(body):
-        return "Answer: 0" if is_open_question(body) else coin(body)
-
     assert label_served(terse, tasks=1).results("independence") == {"passed"}
     found = label_served(cached(terse))
     assert set(found.steps) <= {2}
