@@ -6,13 +6,44 @@ Imports only the standard library, so that a trainer's workers load it at no cos
 """
 
 import math
+import re
 from collections.abc import Mapping, Sequence
-from typing import Any
-
-from misstep.release.tracer_answers import read_answer
+from typing import Any, NamedTuple
 
 Completion = str | Sequence[Mapping[str, Any]]
 """Plain text, or the messages that TRL passes for a conversational prompt."""
+_STEP = re.compile(r"[0-9]{1,9}")
+
+
+class Answer(NamedTuple):
+    """Written as `<reason>why</reason><answer>agent | step</answer>`. The reason may be left out."""
+
+    agent: str
+    step: int
+    reason: str | None = None
+
+
+def write_answer(answer: Answer) -> str:
+    reason = f"<reason>{answer.reason}</reason>" if answer.reason else ""
+    return f"{reason}<answer>{answer.agent} | {answer.step}</answer>"
+
+
+def read_answer(text: str) -> Answer | None:
+    """None unless the whole reply has the form. A reasoning model may think first, in its own tags."""
+    before, opened, rest = text.rpartition("<answer>")
+    inside, closed, after = rest.partition("</answer>")
+    agent, _, step = (part.strip() for part in inside.rpartition("|"))
+    if not (opened and closed and agent and _STEP.fullmatch(step)) or after.strip():
+        return None
+    before = before.strip()
+    # Some chat templates open the think tag themselves, so only its end is looked for.
+    if not before.startswith("<reason>"):
+        before = before.rpartition("</think>")[2].strip()
+    if not before:
+        return Answer(agent, int(step))
+    if not (before.startswith("<reason>") and before.endswith("</reason>")):
+        return None
+    return Answer(agent, int(step), before.removeprefix("<reason>").removesuffix("</reason>").strip() or None)
 
 
 class TracerReward:
@@ -38,8 +69,9 @@ class TracerReward:
 
     def of(self, completion: Completion, agent: str, step: int) -> float:
         if not isinstance(completion, str):
-            completion = (completion[-1].get("content") if completion else None) or ""
-        if (answer := read_answer(completion)) is None:
+            completion = "".join(message.get("content") or "" for message in completion[-1:])
+        answer = read_answer(completion)
+        if answer is None:
             return 0.0
         distance = (answer.step - step) / self.sigma
         closeness = math.exp(-distance * distance / 2)

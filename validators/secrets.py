@@ -7,6 +7,7 @@ secret, so it does not miss what the scrubber misses.
 import html
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -17,6 +18,7 @@ from misstep.records.key_shapes import key_spans
 from misstep.records.marks import Marks
 from misstep.records.scrub import home_pattern, known_secrets
 from misstep.records.spellings import as_bytes, usual_spellings
+from misstep.release.compressed import Unpacker, Unreadable
 from misstep.release.release import Release
 from misstep.release.snapshots import blocks_in
 from misstep.storage.secret_file import marks_beside
@@ -43,7 +45,7 @@ def check_secrets(release: Release, names: Sequence[str] | None = None) -> list[
             if pc.any(pc.match_substring_regex(texts, home_pattern())).as_py():
                 problems[f"{name} holds a home folder"] = True
         if name.startswith("data/snapshots/"):
-            blocks = (block.decode(errors="replace") for block in blocks_in(release.path / name) if block)
+            blocks = _block_texts(release.path / name)
             if any(finder.in_any([text]) or _names_own_home(text) for text in blocks):
                 problems[f"{name} holds a key or a home folder"] = True
     return list(problems)
@@ -101,6 +103,14 @@ def _names_own_home(text: str) -> bool:
     """Every workspace has a /root, which names no one."""
     home = Path.home()
     return len(home.parts) > 2 and str(home) in text
+
+
+def _block_texts(path: Path) -> Iterator[str]:
+    """Each block, and what is compressed in it. A block may be only a part of its file."""
+    for block in blocks_in(path):
+        with suppress(Unreadable):
+            for layer in Unpacker().layers(block or b""):
+                yield layer.decode(errors="replace")
 
 
 def _texts(path: Path) -> Iterator[pa.Array]:

@@ -4,7 +4,7 @@ import asyncio
 import os
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,6 @@ from misstep.execution.in_process import InProcess
 from misstep.execution.on_ray import OnRay
 from misstep.execution.pool import Pool
 from misstep.execution.progress import Progress
-from misstep.recipe.domains import DomainSpec
-from misstep.recipe.labelling import InjectSpec
 from misstep.recipe.recipe import Recipe
 
 
@@ -79,24 +77,3 @@ def _printing_to_stderr() -> Iterator[None]:
         sys.stdout.flush()
         os.dup2(saved, 1)
         os.close(saved)
-
-
-def idle_domain(model: str) -> DomainSpec:
-    """Every job belongs to a domain. This one is never played."""
-    team = {"model": model, "agents": [{"name": "idle", "prompt": "idle"}]}
-    return DomainSpec.model_validate(
-        {"tasks": {"generator": "word_problems"}, "grader": "exact", "team": team}
-    )
-
-
-def only_agents(recipe: Recipe, domains: Mapping[str, DomainSpec]) -> Recipe:
-    """The recipe with these domains and nothing that labels, so that no other model need be up."""
-    replay = {"repairs": (), "tracer": None, "explainer": False, "branches": False}
-    return recipe.model_copy(
-        update={
-            "domains": {name: spec.model_copy(update={"faults": ()}) for name, spec in domains.items()},
-            "inject": InjectSpec(faults=()),
-            "judges": recipe.judges.model_copy(update={"models": ()}),
-            "replay": recipe.replay.model_copy(update=replay),
-        }
-    )

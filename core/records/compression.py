@@ -6,11 +6,11 @@ from typing import Any
 import orjson
 
 if sys.version_info >= (3, 14):
-    from compression.zstd import ZstdError, compress, decompress
+    from compression.zstd import ZstdDecompressor, ZstdError, compress, decompress
 else:
-    from backports.zstd import ZstdError, compress, decompress
+    from backports.zstd import ZstdDecompressor, ZstdError, compress, decompress
 
-__all__ = ["ZstdError", "compress", "decompress", "from_bytes", "to_bytes", "unpacked"]
+__all__ = ["ZstdDecompressor", "ZstdError", "compress", "decompress", "from_bytes", "to_bytes", "unpacked"]
 
 
 def unpacked(data: bytes) -> bytes:

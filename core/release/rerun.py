@@ -1,18 +1,23 @@
-"""The recipe with which a release's labels can be run again.
+"""Rebuilds the recipe of a release, so that its agents can run again.
 
-A release may come from anyone. So it cannot name code to import, a file to read, a server to send a key
-to, or a command to start: those come only from the user's own recipe or flags.
+A release may come from anyone. So it cannot name code to import, a file to read, a command to start, another
+host, or a key to send. Those come only from the user's own recipe or flags.
 """
 
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from misstep.models.client import is_loopback
 from misstep.recipe.domains import DomainSpec
 from misstep.recipe.environments import EnvironmentSpec
 from misstep.recipe.load import load_recipe
-from misstep.recipe.models import ModelSpec, is_loopback
+from misstep.recipe.models import ModelSpec
+from misstep.recipe.narrowing import only_agents
 from misstep.recipe.recipe import Recipe
 from misstep.recipe.user_code import search_in
 from misstep.records.errors import InputError
@@ -22,57 +27,106 @@ from misstep.storage.state import State
 
 S = TypeVar("S", Recipe, ModelSpec)
 # The tape holds these as they were sent, so another value would only make every replay diverge.
-_SAMPLING = {"temperature", "top_p", "max_tokens", "extra", "drop", "protocol"}
+_SAMPLING = {"temperature", "top_p", "max_tokens", "extra", "drop", "protocol", "tool_calls"}
+_NOT_TAKEN = {"judges", "inject", "budget", "ray", "review", "publish", "schedule"}
 
 
-def rerun_recipe(release: Release, own: Path | None, url: str | None, key_variable: str | None) -> Recipe:
-    stored = release.manifest.recipe
-    only_agents: dict[str, Any] = {
-        "judges": {"models": []},
-        "inject": {"faults": []},
-        "budget": {},
-        "ray": {},
-        "review": None,
-    }
-    only_arms: dict[str, Any] = {"repairs": [], "tracer": None, "explainer": False, "branches": False}
-    recipe = _validated(Recipe, stored | only_agents | {"replay": stored["replay"] | only_arms})
-    users = load_recipe(own) if own else None
-    trusted = {name for domain in (users.domains.values() if users else ()) for name in domain.own_code}
-    for name, domain in recipe.domains.items():
-        if needed := [reference for reference in domain.own_code if reference not in trusted]:
+class Supplier(ABC):
+    """What the user supplies in place of all that a release may not name."""
+
+    recipe: Recipe | None
+    lacks_files: str
+    """What to do if `recipe` lacks a domain's files or command."""
+    lacks_server: str
+    """What to do if no server is known for a model."""
+
+    @abstractmethod
+    def check_code(self, name: str, domain: DomainSpec) -> None:
+        """Raises InputError unless the user vouches for the code that this domain names."""
+
+    @abstractmethod
+    def server(self, name: str, released: ModelSpec) -> ModelSpec | None:
+        """Where and with which key the user wants this model called, if they have said."""
+
+
+def rebuilt_recipe(release: Release, supplier: Supplier, names: Collection[str] | None = None) -> Recipe:
+    """With only the agents of the named domains. By default, of all of them."""
+    stored = {key: value for key, value in release.manifest.recipe.items() if key not in _NOT_TAKEN}
+    released, users = _validated(Recipe, stored), supplier.recipe
+    domains = {}
+    for name in names or released.domains:
+        domains[name] = _with_users_files(name, released.domains[name], supplier)
+        supplier.check_code(name, domains[name])
+    recipe = with_released_models(only_agents(released, domains), release, supplier)
+    # These keys are no less secret where their models are not called.
+    keys = released.key_variables
+    if users:
+        recipe = recipe.model_copy(update={"ray": users.ray})
+        keys += users.key_variables
+    return recipe.with_key_variables(keys).with_marks(marks_beside(release.path))
+
+
+def with_released_models(recipe: Recipe, release: Release, supplier: Supplier) -> Recipe:
+    """The release's models and their sampling, on the servers that the user names."""
+    models = {}
+    for name, stored in release.manifest.recipe["models"].items():
+        released = _validated(ModelSpec, stored)
+        server = supplier.server(name, released)
+        if server:
+            models[name] = server.model_copy(update=released.model_dump(include=_SAMPLING))
+        elif name in recipe.used_models and not is_on_this_machine(released):
+            raise InputError(
+                f"Say where the release's model {released.model} is served. {supplier.lacks_server}"
+            )
+        else:
+            models[name] = released.model_copy(update={"model": released.public_name, "api_key_env": None})
+    return recipe.model_copy(update={"models": models})
+
+
+def is_on_this_machine(released: ModelSpec) -> bool:
+    return released.engine == "local" or bool(released.url and is_loopback(released.url))
+
+
+@dataclass
+class _Flags(Supplier):
+    """The flags of `verify`."""
+
+    recipe: Recipe | None
+    url: str | None
+    key_variable: str | None
+    lacks_files = "Pass its recipe: --recipe."
+    lacks_server = "Pass --url or --recipe."
+
+    def check_code(self, name: str, domain: DomainSpec) -> None:
+        named = set()
+        if self.recipe:
+            named = {reference for spec in self.recipe.domains.values() for reference in spec.own_code}
+        needed = [reference for reference in domain.own_code if reference not in named]
+        if needed:
             raise InputError(
                 f"The domain {name} runs {', '.join(needed)}. Pass a recipe that names it: --recipe."
             )
-    domains = {
-        name: _with_own_command(name, _with_own_files(name, domain, users), users)
-        for name, domain in recipe.domains.items()
-    }
+
+    def server(self, name: str, released: ModelSpec) -> ModelSpec | None:
+        key = {"api_key_env": self.key_variable}
+        if self.url:
+            return _validated(
+                ModelSpec, {"engine": "endpoint", "model": released.model, "url": self.url} | key
+            )
+        if self.recipe and name in self.recipe.models:
+            return self.recipe.models[name]
+        if released.url and is_on_this_machine(released):
+            return released.model_copy(update=key)
+        return None
+
+
+def rerun_recipe(release: Release, own: Path | None, url: str | None, key_variable: str | None) -> Recipe:
+    """The recipe for `verify`. `own` is the user's recipe file."""
+    users = None
     if own:
+        users = load_recipe(own)
         search_in(own.resolve().parent)
-    models = dict(recipe.models)
-    for name in recipe.used_models:
-        sampling = models[name].model_dump(include=_SAMPLING)
-        if url:
-            served = {
-                "engine": "endpoint",
-                "model": models[name].model,
-                "url": url,
-                "api_key_env": key_variable,
-            }
-            models[name] = _validated(ModelSpec, served | sampling)
-        elif users and name in users.models:
-            models[name] = users.models[name].model_copy(update=sampling)
-        elif models[name].engine == "vllm" or not is_loopback(models[name].url or "http://localhost"):
-            raise InputError(f"Say where {models[name].model} is served, with --url or --recipe.")
-        elif key_variable:
-            models[name] = models[name].model_copy(update={"api_key_env": key_variable})
-    recipe = recipe.model_copy(
-        update={"models": models, "domains": domains} | ({"ray": users.ray} if users else {})
-    )
-    # With --url the user's own models are not called, and their keys are no less secret.
-    return recipe.with_key_variables(users.key_variables if users else ()).with_marks(
-        marks_beside(release.path)
-    )
+    return rebuilt_recipe(release, _Flags(users, url, key_variable))
 
 
 def recipe_beside(release: Release) -> Path | None:
@@ -85,59 +139,36 @@ def recipe_beside(release: Release) -> Path | None:
     return None
 
 
-def stored_models(release: Release, users: Recipe, used_by: Recipe | None = None) -> dict[str, ModelSpec]:
-    """The release's models with their own sampling, where the user's recipe says that they are served.
-
-    Only those that `used_by` calls need to be reachable.
-    """
-    models = {}
-    for name, stored in release.manifest.recipe["models"].items():
-        spec, named = _validated(ModelSpec, stored), users.models.get(name)
-        own = next(
-            (each for each in [named, *users.models.values()] if each and each.public_name == spec.model),
-            None,
-        )
-        if own:
-            spec = own.model_copy(update=spec.model_dump(include=_SAMPLING | {"tool_calls"}))
-        elif spec.url and is_loopback(spec.url):
-            # A key goes only to the server that the user's recipe sends it to.
-            key = named.api_key_env if named and named.url == spec.url else None
-            spec = spec.model_copy(update={"api_key_env": key})
-        elif spec.engine != "local" and name in (used_by or users).used_models:
-            raise InputError(
-                f"The release's model {spec.model} is not in the recipe. Add it to `models`, so that the old "
-                "recipe can be run too, or pass that recipe: --old."
-            )
-        models[name] = spec
-    return models
+def _with_users_files(name: str, domain: DomainSpec, supplier: Supplier) -> DomainSpec:
+    """The command, task folders, workspace and database are those of the user's domain of the same name."""
+    own = supplier.recipe.domains.get(name) if supplier.recipe else None
+    changes: dict[str, Any] = {"depends_on": _depends_on(domain, own)}
+    if domain.command:
+        if not (own and own.command):
+            raise InputError(f"The domain {name} runs a command. {supplier.lacks_files}")
+        changes["command"] = own.command
+    if domain.in_workspace or _is_harbor(domain):
+        if not (own and (own.in_workspace or _is_harbor(own)) and _is_harbor(own) == _is_harbor(domain)):
+            raise InputError(f"The domain {name} runs in workspaces. {supplier.lacks_files}")
+        changes["tasks"] = own.tasks
+        changes["environment"] = own.environment or EnvironmentSpec(kind="workspace")
+    elif domain.environment and domain.environment.path:
+        if not (own and own.environment and own.environment.kind == domain.environment.kind):
+            raise InputError(f"The domain {name} reads {domain.environment.path}. {supplier.lacks_files}")
+        changes["environment"] = own.environment
+    return domain.model_copy(update=changes)
 
 
-def _with_own_command(name: str, domain: DomainSpec, users: Recipe | None) -> DomainSpec:
-    if not domain.command:
-        return domain
-    if not (own := users.domains[name].command if users and name in users.domains else None):
-        raise InputError(
-            f"The domain {name} runs a command. Pass a recipe whose domain {name} has one: --recipe."
-        )
-    return domain.model_copy(update={"command": own})
+def _depends_on(domain: DomainSpec, own: DomainSpec | None) -> tuple[str, ...]:
+    """A release holds only the last part of each path."""
+    paths = {}
+    if own:
+        paths = {Path(path).name: path for path in reversed(own.depends_on)}
+    return tuple(paths.get(name, Path(name).name) for name in domain.depends_on)
 
 
-def _with_own_files(name: str, domain: DomainSpec, users: Recipe | None) -> DomainSpec:
-    mine = users.domains.get(name) if users else None
-    own, domain = mine.environment if mine else None, domain.model_copy(update={"faults": ()})
-    if domain.tasks and (domain.in_workspace or domain.tasks.harbor):
-        harbor = mine.tasks.harbor if mine and mine.tasks else None
-        if bool(harbor) != bool(domain.tasks.harbor) or not (harbor or (mine and mine.in_workspace)):
-            raise InputError(f"The domain {name} runs in workspaces. Pass its recipe: --recipe.")
-        tasks = domain.tasks.model_copy(update={"harbor": harbor})
-        return domain.model_copy(
-            update={"tasks": tasks, "environment": own or EnvironmentSpec(kind="workspace")}
-        )
-    if not (domain.environment and domain.environment.path):
-        return domain
-    if own is None or own.kind != domain.environment.kind:
-        raise InputError(f"The domain {name} reads {domain.environment.path}. Pass its recipe: --recipe.")
-    return domain.model_copy(update={"environment": own})
+def _is_harbor(domain: DomainSpec) -> bool:
+    return bool(domain.tasks and domain.tasks.harbor)
 
 
 def _validated(section: type[S], data: dict[str, Any]) -> S:

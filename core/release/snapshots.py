@@ -14,11 +14,10 @@ from misstep.environments.workspace.images import tree_of
 from misstep.episodes.blocks import opened_blocks
 from misstep.episodes.snapshots import plain_value
 from misstep.records.scrub import Scrubber
+from misstep.release.compressed import MOST_BYTES, holds_private
 from misstep.release.release import Release
 from misstep.storage.journal import blobs_in
 from misstep.storage.tables import Row, read_rows
-
-_LONGEST_KEY = 2**13
 
 
 def snapshot_rows(
@@ -28,11 +27,15 @@ def snapshot_rows(
     steps = {row["id"]: row["decisive_step"] for row in failures if row["evidence"] == "replay"}
     seen: set[tuple[str, ...]] = set()
     written: set[str] = set()
-    for row in (row for row in tapes if row["run_id"] in steps):
+    for row in tapes:
+        if row["run_id"] not in steps:
+            continue
         of_run = {key: row[key] for key in ("run_id", "domain", "task_id")}
         for names in _contents(_snapshots_up_to(row["tape"], steps[row["run_id"]]), journal, seen):
-            if _is_public(names, journal, scrub):
-                for name in [name for name in dict.fromkeys(names) if name not in written]:
+            if not _is_public(names, journal, scrub):
+                continue
+            for name in names:
+                if name not in written:
                     written.add(name)
                     yield of_run | {"name": name, "data": blobs_in(journal, [name])[name]}
 
@@ -47,7 +50,8 @@ def _contents(snapshots: Iterable[str], journal: Path, seen: set[tuple[str, ...]
     """The blocks of each snapshot, image listing and file that is not yet in `seen`."""
 
     def new(contents: Iterable[tuple[str, ...]]) -> list[tuple[str, ...]]:
-        seen.update(found := [each for each in dict.fromkeys(contents) if each not in seen])
+        found = [each for each in dict.fromkeys(contents) if each not in seen]
+        seen.update(found)
         return found
 
     def files(nodes: Mapping[str, Node | None]) -> list[tuple[str, ...]]:
@@ -55,7 +59,8 @@ def _contents(snapshots: Iterable[str], journal: Path, seen: set[tuple[str, ...]
 
     for (snapshot,) in new((name,) for name in snapshots):
         parts = orjson.loads(_read([snapshot], journal) or b"[]")
-        if not (data := _read(parts, journal)):
+        data = _read(parts, journal)
+        if not data:
             continue
         image, changes = plain_value(data)[:2]
         yield from ([snapshot, *parts], *files(changes))
@@ -65,14 +70,13 @@ def _contents(snapshots: Iterable[str], journal: Path, seen: set[tuple[str, ...]
 
 def _is_public(names: Sequence[str], journal: Path, scrub: Scrubber) -> bool:
     """False too if the journal lacks it, as it does the files that the task's own folder holds."""
-    before = b""
+    content = bytearray()
     for name in names:
-        # A key may lie across two blocks.
         block = _read([name], journal)
-        if not block or scrub.finds_private(block) or scrub.finds_private(before + block[:_LONGEST_KEY]):
+        content += block
+        if not block or len(content) > MOST_BYTES:
             return False
-        before = block[-_LONGEST_KEY:]
-    return True
+    return not holds_private(bytes(content), scrub)
 
 
 def _read(names: Sequence[str], journal: Path) -> bytes:

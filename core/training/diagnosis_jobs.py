@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from misstep.execution.adhoc_jobs import idle_domain
 from misstep.execution.executor import Job
 from misstep.labelling.job import RecipeRunner
 from misstep.labelling.judges.panel import consensus, opinion_of, panel_votes
 from misstep.models.journalling import Scope
-from misstep.recipe.labelling import InjectSpec, JudgesSpec, ReplaySpec
+from misstep.recipe.narrowing import idle_domain, only_agents
 from misstep.recipe.recipe import Recipe
 from misstep.records import Action, Entry, Run, Task
 from misstep.records.errors import InputError
@@ -29,17 +28,14 @@ def diagnosis_recipe(recipe: Recipe, failed_runs: Sequence[FailedRun], judged: b
     if judged and not recipe.panel:
         raise InputError("The recipe has no judges. Name some in judges.models, or give --tracer.")
     retried = sorted({failed.domain for failed in failed_runs if failed.task})
-    if lacking := [name for name in retried if name not in recipe.domains or not recipe.domains[name].tasks]:
-        raise InputError(f"The recipe has no domain {lacking[0]!r}. Give the recipe that built the release.")
+    for name in retried:
+        if name not in recipe.domains or not recipe.domains[name].tasks:
+            raise InputError(f"The recipe has no domain {name!r}. Give the recipe that built the release.")
     domains = {name: recipe.domains[name] for name in retried}
-    unused = {"inject": InjectSpec(faults=()), "replay": ReplaySpec(repairs=())}
-    return recipe.model_copy(
-        update=unused
-        | {
-            "domains": domains or {"traces": idle_domain(recipe.panel[0].model)},
-            "judges": recipe.judges if judged else JudgesSpec(models=()),
-        }
-    )
+    narrowed = only_agents(recipe, domains or {"traces": idle_domain(recipe.panel[0].model)})
+    if judged:
+        return narrowed.model_copy(update={"judges": recipe.judges})
+    return narrowed
 
 
 def jobs_for(recipe: Recipe, wanted: Sequence[DiagnosisJob]) -> list[Job]:

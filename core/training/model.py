@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from misstep.records.errors import InputError
-from misstep.release.tracer_answers import Answer, read_answer, write_answer
+from misstep.rewards import Answer, read_answer, write_answer
 from misstep.training import loading
 from misstep.training.config import TrainConfig
 from misstep.training.failed_runs import Diagnosis, FailedRun

@@ -183,6 +183,17 @@ def test_verify_needs_no_explainer_and_keeps_no_branches(release):
     assert (recipe.used_models, recipe.replay.branches) == (["worker"], False)
 
 
+def test_a_release_cannot_name_a_key_to_send_or_a_cluster(release):
+    manifest = release.manifest.model_copy(deep=True)
+    manifest.recipe["models"]["worker"]["api_key_env"] = "THEIR_CHOICE"
+    manifest.recipe["ray"] = {"address": "127.0.0.1:1"}
+    edited = Release(release.path, manifest)
+    recipe = rerun_recipe(edited, None, None, None)
+    assert (recipe.models["worker"].api_key_env, recipe.ray.address) == (None, None)
+    assert "THEIR_CHOICE" in recipe.key_variables
+    assert rerun_recipe(edited, None, None, "MINE").models["worker"].api_key_env == "MINE"
+
+
 def test_a_release_cannot_name_code_or_a_server_to_run(release):
     def edited(change):
         manifest = release.manifest.model_copy(deep=True)

@@ -1,6 +1,7 @@
 """Builds of Harbor tasks: their `snapshots`, what `verify` takes from them, and what the journal keeps."""
 
 import asyncio
+import gzip
 import io
 import json
 import random
@@ -167,6 +168,9 @@ def test_the_validators_look_inside_the_blocks(built, tmp_path):
     assert check_files(release) == [f"{name} holds a block that is not what its name says"]
     rewrite(name=block_name(KEY.encode()))
     assert (check_files(release), check_secrets(release)) == ([], [f"{name} holds a key or a home folder"])
+    packed = gzip.compress(KEY.encode())
+    rewrite(name=block_name(packed), data=compress(packed, 1))
+    assert check_secrets(release) == [f"{name} holds a key or a home folder"]
 
 
 @pytest.mark.parametrize("environment", [None, {"kind": "workspace", "disk_mb": 7}])

@@ -5,8 +5,7 @@ import sys
 
 import pytest
 
-from misstep.release.tracer_answers import Answer, read_answer, write_answer
-from misstep.rewards import TracerReward, tracer_reward
+from misstep.rewards import Answer, TracerReward, read_answer, tracer_reward, write_answer
 
 
 @pytest.mark.parametrize(

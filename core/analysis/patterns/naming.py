@@ -5,12 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from misstep.analysis.patterns.patterns import Pattern
-from misstep.execution.adhoc_jobs import idle_domain, only_agents, run_jobs
+from misstep.execution.adhoc_jobs import run_jobs
 from misstep.execution.executor import Job
 from misstep.execution.progress import Progress
 from misstep.labelling.job import RecipeRunner
 from misstep.labelling.judges.asking import ask_json, object_schema, render
 from misstep.models.journalling import Scope
+from misstep.recipe.narrowing import idle_domain, only_agents
 from misstep.recipe.recipe import Recipe
 from misstep.records import Message, Task
 from misstep.records.errors import RunError

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from misstep.analysis.patterns.patterns import patterns_of
+from misstep.analysis.retest.fit import check_fit
 from misstep.analysis.retest.gate import pairs_to_pass
-from misstep.analysis.retest.recipes import Arm, Load, check_fit, old_arm
+from misstep.analysis.retest.recipes import Arm, Load, old_arm
 from misstep.analysis.retest.running import Retest, chosen_patterns
 from misstep.analysis.retest.schedule import MOST_PAIRS, MOST_SUCCESSES, SMALLEST_CHANGE
 from misstep.analysis.retest.situations import sampled_successes, situations_of

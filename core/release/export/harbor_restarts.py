@@ -22,6 +22,7 @@ from misstep.recipe.load import load_recipe
 from misstep.records.errors import InputError
 from misstep.records.scrub import Scrubber, known_secrets
 from misstep.records.tape import Tape
+from misstep.release.compressed import holds_private
 from misstep.release.export.notes import Row
 from misstep.release.release import Release
 from misstep.release.rerun import recipe_beside
@@ -137,7 +138,7 @@ class HarborRestarts:
             for name in sorted(nodes, key=lambda name: (nodes[name][0] == "alias", name)):
                 kind, mode, changed, data = nodes[name]
                 info, content = tarfile.TarInfo(name), self._read(data, own) if kind == "file" else b""
-                if content is None or self._scrub.finds_private(content):
+                if content is None or holds_private(content, self._scrub):
                     raise _Missing(f"the file /{name} is not in the release, or holds a key or a home folder")
                 info.type, info.mode, info.size = _TYPES.get(kind, tarfile.REGTYPE), mode, len(content)
                 info.mtime, info.linkname = changed // 10**9, data if kind in ("link", "alias") else ""

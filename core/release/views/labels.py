@@ -6,8 +6,8 @@ from typing import Any
 from misstep.models.text_tools import without_native_tools
 from misstep.records.tape import Tape, unpack_tape
 from misstep.records.taxonomy import MODES
-from misstep.release.tracer_answers import Answer, write_answer
 from misstep.release.views.prompts import Messages, tracer_prompt
+from misstep.rewards import Answer, write_answer
 
 Row = dict[str, Any]
 
