@@ -8,10 +8,13 @@ INSTALL = $(UV) pip install --quiet --python $(BIN)/python --constraint constrai
 # Without cached bytecode, every command would spend seconds compiling its libraries again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: dataset test test-slow lint install install-test constraints
+.PHONY: dataset docs test test-slow lint install install-test constraints
 
 dataset: install
 	$(BIN)/misstep build $(RECIPE) --out "$(OUT)"
+
+docs: install
+	$(BIN)/python docs/recipe_reference.py
 
 test: install-test
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder -m "not slow" $(ARGS)

@@ -28,7 +28,7 @@ def check_sandbox() -> None:
         raise InputError(
             f"Model-written code needs a sandbox, and {error.detail.rstrip('.')}. Install bubblewrap 0.7 or "
             "later and libseccomp (Debian, Ubuntu: apt install bubblewrap libseccomp2; Fedora: dnf install "
-            "bubblewrap libseccomp) on Linux, with user namespaces allowed. See docs/sandbox.md."
+            "bubblewrap libseccomp) on Linux, with user namespaces allowed. See docs/tasks.md."
         ) from error
 
 
