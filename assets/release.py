@@ -6,7 +6,8 @@ from misstep.assets.landing import POOL, Events, check_result, column_schema, hi
 from misstep.execution.build import Build
 from misstep.records.errors import MisstepError
 from misstep.release.assemble import assemble, promote, reject, up_to_date
-from misstep.release.schemas import CONFIGS, RELEASE_VERSION
+from misstep.release.manifest import RELEASE_VERSION
+from misstep.release.schemas import CONFIGS
 from misstep.report import write_report
 from misstep.validators.release import CHECKS, Findings, last_validated, note_validated, validate
 

@@ -28,7 +28,8 @@ from typing import Any
 
 from misstep.models.text_tools import parse_call
 from misstep.records import ToolSchema
-from misstep.release.release import Release, rows_of
+from misstep.release.release import Release
+from misstep.release.sql import rows_of
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.server import MODEL, ScriptedServer

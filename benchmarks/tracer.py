@@ -25,8 +25,9 @@ from misstep.labelling.tracer.encoder import Encoder
 from misstep.labelling.tracer.head import EncodedRun
 from misstep.labelling.tracer.saved import EncoderSpec
 from misstep.release import guessers
-from misstep.release.manifest import Share
-from misstep.release.release import Release, rows_of
+from misstep.release.release import Release
+from misstep.release.shares import Share
+from misstep.release.sql import rows_of
 from misstep.release.views.labels import Row
 from misstep.training.config import RankerConfig, load_config
 from misstep.training.ranking import encoded, held_out_steps

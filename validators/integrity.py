@@ -3,8 +3,8 @@
 from misstep.records import Tally
 from misstep.records.rows import RUN_CONFIGS, split_of
 from misstep.release.manifest import Manifest
-from misstep.release.release import Database, rows_of
 from misstep.release.schemas import CONFIGS
+from misstep.release.sql import Database, rows_of
 from misstep.release.tallies import OUTCOMES, grouped, summed
 from misstep.search.statistics import fisher_p
 

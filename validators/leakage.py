@@ -3,7 +3,8 @@
 from typing import Any
 
 from misstep.release.manifest import Manifest
-from misstep.release.release import Database, Release
+from misstep.release.release import Release
+from misstep.release.sql import Database
 
 MARKER_TASKS = 5
 MARKER_SHARE_OF_FAULT = 0.3

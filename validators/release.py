@@ -13,8 +13,9 @@ from misstep.records.ids import file_sha256
 from misstep.release.assemble import latest
 from misstep.release.publishing import check_access, publish
 from misstep.release.publishing.changes import Publication
-from misstep.release.release import Database, Release, add_views, database
+from misstep.release.release import Release
 from misstep.release.schemas import configs_of
+from misstep.release.sql import Database, add_views, database
 from misstep.storage.state import State
 from misstep.validators.expectations import BATCH_ROWS, Rule, batched, columns_read, unmet
 from misstep.validators.files import check_files

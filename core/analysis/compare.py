@@ -10,7 +10,8 @@ from misstep.analysis.patterns.grouping import grouped
 from misstep.analysis.patterns.tasks import TaskOutcome, outcomes_of
 from misstep.records import Tally
 from misstep.records.errors import InputError
-from misstep.release.release import Database, Release
+from misstep.release.release import Release
+from misstep.release.sql import Database
 from misstep.search.statistics import fisher_p, paired_margin
 
 _LABELS = """

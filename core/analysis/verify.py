@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from misstep.execution.worker import Job
+from misstep.execution.executor import Job
 from misstep.labelling.job import RecipeRunner
 from misstep.models.journalling import Scope
 from misstep.records import Action, Check, Run, Tally, Task
 from misstep.records.tape import action_of
-from misstep.release.release import Release, rows_of
+from misstep.release.release import Release
+from misstep.release.sql import rows_of
 from misstep.search.confirm import at_worst, rerun
 from misstep.search.protocol import Inconclusive
 from misstep.search.replayer import Replayer

@@ -15,12 +15,13 @@ from misstep.records.ids import digest
 from misstep.release import guessers, tallies
 from misstep.release.card import write_card
 from misstep.release.joining import Block, blocks_of
-from misstep.release.manifest import Cost, Explanations, File, Manifest, Panel, Shard, Source, public_recipe
+from misstep.release.manifest import RELEASE_VERSION, Cost, Explanations, File, Manifest, Panel, Shard, Source
 from misstep.release.panel import WeightedPanel
-from misstep.release.release import Release, add_views, database, read_parquet
+from misstep.release.public_recipe import public_recipe
+from misstep.release.release import Release
 from misstep.release.review import decisions_on, reviews_in
-from misstep.release.schemas import RELEASE_VERSION
 from misstep.release.shards import describe, intact, join_shards, reuse_shard, write_shard
+from misstep.release.sql import add_views, database, read_parquet
 from misstep.release.views import VIEWS_VERSION
 from misstep.storage.files import explained_writes, write_text
 from misstep.storage.tables import Row

@@ -1,12 +1,13 @@
 """Guessers that understand nothing. Whatever they score, a tracer has not earned."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 from misstep.records.ids import seed_of
-from misstep.release.manifest import Baselines, Share
-from misstep.release.release import Database, rows_of
+from misstep.release.manifest import Baselines
+from misstep.release.shares import Share
+from misstep.release.sql import Database, rows_of
 
 Row = dict[str, Any]
 Trial = tuple[Sequence[Row], Sequence[Row]]
@@ -77,7 +78,8 @@ def cross_validated(rows: Sequence[Row]) -> Baselines | None:
 
 
 def guess(trials: Sequence[Trial]) -> list[Guessed]:
-    if not (trials := [trial for trial in trials if all(trial)]):
+    trials = [(known, unknown) for known, unknown in trials if known and unknown]
+    if not trials:
         return []
     words = _Words([row for trial in trials for rows in trial for row in rows])
     guessed: list[Guessed] = []
@@ -90,16 +92,17 @@ def guess(trials: Sequence[Trial]) -> list[Guessed]:
 def baselines_of(guessed: Sequence[Guessed]) -> Baselines | None:
     if not guessed:
         return None
-    steps, agents = Counter[str](), Counter[str]()
+    tasks = [row["question"] for row, _ in guessed]
+    steps, agents = defaultdict[str, list[bool]](list), defaultdict[str, list[bool]](list)
     for row, guesses in guessed:
+        speakers = {index: step["agent"] for index, step in enumerate(row["steps"])}
         for name, step in guesses.items():
-            steps[name] += step == row["decisive_step"]
-            named = row["steps"][step]["agent"] if 0 <= step < len(row["steps"]) else None
-            agents[name] += named == row["decisive_agent"]
+            steps[name].append(step == row["decisive_step"])
+            agents[name].append(speakers.get(step) == row["decisive_agent"])
     return Baselines(
         chance=round(sum(1 / len(row["steps"]) for row, _ in guessed) / len(guessed), 4),
-        steps={name: Share.of(hits, len(guessed)) for name, hits in steps.items()},
-        agents={name: Share.of(hits, len(guessed)) for name, hits in agents.items()},
+        steps={name: Share.of_labels(tasks, hits) for name, hits in steps.items()},
+        agents={name: Share.of_labels(tasks, hits) for name, hits in agents.items()},
     )
 
 

@@ -1,46 +1,20 @@
 """`manifest.json`: what a release holds, how it was made and what it cost."""
 
-from pathlib import Path
-from typing import Any, Self
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import BaseModel, model_validator
 
 from misstep.models.usage import USAGE_FIELDS, Spending, Usage
-from misstep.reading.files import public_name
-from misstep.recipe.models import is_loopback
-from misstep.recipe.recipe import Recipe
 from misstep.recipe.review import Decision
 from misstep.records.taxonomy import TAXONOMY_VERSION
 from misstep.release.controls import ControlReport
-from misstep.release.schemas import RELEASE_VERSION
-from misstep.search.statistics import interval
-from misstep.storage.format_1 import cached_verdicts
+from misstep.release.shares import Share
 
-# Stands for an address that is not this machine's. The .invalid domain never resolves.
-WITHHELD_URL = "https://withheld.invalid/v1"
+if TYPE_CHECKING:
+    from misstep.recipe.recipe import Recipe
 
-
-class Share(BaseModel):
-    """A proportion, with its exact 95% interval."""
-
-    hits: int
-    total: int
-    low: float
-    high: float
-
-    @classmethod
-    def of(cls, hits: int, total: int) -> "Share":
-        low, high = interval(hits, total)
-        return cls(hits=hits, total=total, low=round(low, 4), high=round(high, 4))
-
-    @property
-    def value(self) -> float:
-        return self.hits / self.total if self.total else 0.0
-
-    def __str__(self) -> str:
-        if not self.total:
-            return "not measured"
-        return f"{self.value:.0%} ({self.hits} of {self.total}; {self.low:.0%} to {self.high:.0%})"
+RELEASE_VERSION = 2
 
 
 class File(BaseModel):
@@ -138,13 +112,14 @@ class Reviews(BaseModel):
             "name no failed run of this release": self.unknown,
             "are of a label that has since changed": self.outdated,
         }
-        return [
-            f"{len(left)} review decisions {what}, and were not applied: "
-            + ", ".join(each.run_id[:40] for each in left[:5])
-            + (", ..." if left[5:] else "")
-            for what, left in kinds.items()
-            if left
-        ]
+        lines = []
+        for what, left in kinds.items():
+            runs = [each.run_id[:40] for each in left]
+            if len(runs) > 5:
+                runs[5:] = ["..."]
+            if runs:
+                lines.append(f"{len(left)} review decisions {what}, and were not applied: {', '.join(runs)}")
+        return lines
 
 
 class Baselines(BaseModel):
@@ -163,18 +138,21 @@ class Cost(BaseModel):
     stages: dict[str, dict[str, int | float]]
 
     @classmethod
-    def of(cls, spending: Spending, recipe: Recipe) -> "Cost":
-        def tally(part: int | None, name: str = "") -> dict[str, int | float]:
+    def of(cls, spending: Spending, recipe: "Recipe") -> "Cost":
+        def tally(keys: Iterable[tuple[str, str]]) -> dict[str, int | float]:
             total, money = Usage(), 0.0
-            for key, usage in spending.items():
-                if part is None or key[part] == name:
-                    total.add(usage)
-                    if spec := recipe.models.get(key[0]):
-                        money += spec.cost(usage.prompt_tokens, usage.completion_tokens)
+            for model, stage in keys:
+                usage = spending[model, stage]
+                total.add(usage)
+                if model in recipe.models:
+                    money += recipe.models[model].cost(usage.prompt_tokens, usage.completion_tokens)
             return {field: getattr(total, field) for field in USAGE_FIELDS} | {"money": round(money, 6)}
 
-        models, stages = ({key[part]: tally(part, key[part]) for key in spending} for part in (0, 1))
-        return cls(total=tally(None), models=models, stages=stages)
+        return cls(
+            total=tally(spending),
+            models={model: tally(key for key in spending if key[0] == model) for model, _ in spending},
+            stages={stage: tally(key for key in spending if key[1] == stage) for _, stage in spending},
+        )
 
 
 class Manifest(BaseModel):
@@ -217,6 +195,8 @@ class Manifest(BaseModel):
     @model_validator(mode="after")
     def _of_format_1(self) -> Self:
         if self.format_version == 1:
+            from misstep.storage.format_1 import cached_verdicts
+
             graders = {
                 name: (spec["grader"] or {}).get("name") for name, spec in self.recipe["domains"].items()
             }
@@ -241,37 +221,3 @@ class Manifest(BaseModel):
     def ungraded(self) -> int:
         """Imported runs of unknown outcome. `counts` has them among the natural failures."""
         return self.unresolved.get("ungraded", 0)
-
-
-def public_recipe(recipe: Recipe) -> dict[str, Any]:
-    """The recipe with every default written out, less this machine's paths and private addresses."""
-    data = recipe.model_dump(mode="json", exclude={"ray"})
-    for name, model in data["models"].items():
-        model["model"] = recipe.models[name].public_name
-        if model["url"] and not is_loopback(model["url"]):
-            model["url"] = WITHHELD_URL
-        # Arguments of `vllm serve` may hold paths and tokens.
-        model["args"] = []
-    if path := data["replay"]["tracer"]:
-        data["replay"]["tracer"] = Path(path).name or path
-    if data["publish"] and data["publish"]["url"]:
-        data["publish"]["url"] = WITHHELD_URL
-    if data["review"]:
-        data["review"]["paths"] = [Path(path).name for path in data["review"]["paths"]]
-    for domain in data["domains"].values():
-        if domain["traces"]:
-            domain["traces"]["paths"] = [*map(public_name, domain["traces"]["paths"])]
-            if outcomes := domain["traces"]["outcomes"]:
-                outcomes["path"] = public_name(outcomes["path"])
-        for key in ("path", "harbor") if domain["tasks"] else ():
-            if path := domain["tasks"][key]:
-                domain["tasks"][key] = public_name(path)
-        if domain["environment"]:
-            domain["environment"]["mounts"] = []
-        if domain["command"]:
-            # Its arguments may hold paths and tokens.
-            domain["command"] = [Path(domain["command"][0]).name]
-        domain["depends_on"] = [Path(path).name or path for path in domain["depends_on"]]
-        if path := (domain["environment"] or {}).get("path"):
-            domain["environment"]["path"] = Path(path).name or path
-    return data

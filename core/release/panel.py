@@ -8,8 +8,9 @@ from misstep.labelling.judges.panel import agreed_step, opinion_of
 from misstep.labelling.judges.weights import Records
 from misstep.recipe.recipe import Recipe
 from misstep.records import Vote
-from misstep.release.manifest import Admission, JudgeScore, Panel, Share
-from misstep.release.release import Database, read_parquet, rows_of
+from misstep.release.manifest import Admission, JudgeScore, Panel
+from misstep.release.shares import Share
+from misstep.release.sql import Database, read_parquet, rows_of
 from misstep.storage.tables import Row
 
 # A search that looked where the judges pointed finds what they named more often, which flatters them.

@@ -1,62 +1,19 @@
-"""A release on disk, and SQL over it."""
+"""A release on disk. Opening one reads only its manifest, so DuckDB and PyArrow load when they are needed."""
 
 import json
-import tempfile
-import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-import duckdb
-import pyarrow as pa
 from pydantic import ValidationError
 
-from misstep.models.protocols import write_request
-from misstep.records.errors import InputError, suggest
-from misstep.records.rows import SPLITS
-from misstep.release.manifest import Manifest
-from misstep.release.schemas import RELEASE_VERSION, configs_of
-from misstep.storage.format_1 import tape_of
+from misstep.records.errors import InputError
+from misstep.release.manifest import RELEASE_VERSION, Manifest
 
-Database = duckdb.DuckDBPyConnection
-
-
-def database() -> Database:
-    """In memory, so concurrent runs share no lock; bounded, so a large release spills to disk."""
-    settings: dict[str, Any] = {
-        "memory_limit": "1GB",
-        "temp_directory": str(Path(tempfile.gettempdir()) / f"misstep-{uuid.uuid4().hex}"),
-        "autoinstall_known_extensions": False,
-    }
-    connection = duckdb.connect(config=settings)
-    connection.execute("SET enable_progress_bar = false")
-    return connection
-
-
-def read_parquet(connection: Database, paths: Sequence[Path], **options: Any) -> duckdb.DuckDBPyRelation:
-    """A folder's name may look like a pattern or like `key=value`, and is neither."""
-    literal = ["".join(f"[{c}]" if c in "*?[" else c for c in str(path)) for path in paths]
-    return connection.read_parquet(literal, hive_partitioning=False, **options)
-
-
-def rows_of(connection: Database, sql: str, parameters: object = None) -> Iterator[dict[str, Any]]:
-    for batch in connection.cursor().sql(sql, params=parameters or None).to_arrow_reader(100):
-        yield from batch.to_pylist()
-
-
-def add_views(
-    connection: Database, folder: Path, names: Sequence[str], version: int = RELEASE_VERSION
-) -> None:
-    """A view for each config, with a `split` column. A config without files is an empty table."""
-    for config, schema in configs_of(version).items():
-        if paths := [folder / name for name in sorted(names) if name.startswith(f"data/{config}/")]:
-            relation = read_parquet(connection, paths, filename=True)
-            split = "split_part(parse_filename(filename), '-', 1) AS split"
-            relation.project(f"* EXCLUDE (filename), {split}").create_view(config)
-        else:
-            connection.from_arrow(schema.append(pa.field("split", pa.string())).empty_table()).create(config)
+if TYPE_CHECKING:
+    from misstep.release.sql import Database
 
 
 @dataclass(frozen=True, repr=False)
@@ -85,10 +42,9 @@ class Release:
             raise InputError(f"{file} is damaged at {key}: {error.errors()[0]['msg']}.") from None
         except (ValueError, LookupError, TypeError):
             raise InputError(f"{file} is damaged, or is not a Misstep manifest.") from None
-        if outside := [
-            name for name in manifest.files if Path(name).is_absolute() or ".." in Path(name).parts
-        ]:
-            raise InputError(f"{file} names a file outside the release: {outside[0]!r}.")
+        for name in manifest.files:
+            if Path(name).is_absolute() or ".." in Path(name).parts:
+                raise InputError(f"{file} names a file outside the release: {name!r}.")
         return cls(path.resolve(), manifest)
 
     def __fspath__(self) -> str:
@@ -105,38 +61,41 @@ class Release:
             self.path / name for name in sorted(self.manifest.files) if name.startswith(f"data/{config}/")
         ]
 
-    def connect(self) -> Database:
+    def connect(self) -> "Database":
+        from misstep.release.sql import add_views, database
+
         connection = database()
-        try:
+        with self._explained():
             add_views(connection, self.path, list(self.manifest.files), self.manifest.format_version)
-        except duckdb.Error as error:
-            cause = str(error).splitlines()[0]
-            raise InputError(f"{self.path} cannot be read ({cause}). Run `misstep validate`.") from None
         return connection
 
     @contextmanager
-    def reading(self) -> Iterator[Database]:
+    def reading(self) -> Iterator["Database"]:
         """A connection on which a damaged file is bad input."""
-        with self.connect() as connection:
-            try:
-                yield connection
-            except (duckdb.Error, OSError) as error:
-                cause = str(error).splitlines()[0]
-                raise InputError(f"{self.path} cannot be read ({cause}). Run `misstep validate`.") from None
+        with self.connect() as connection, self._explained():
+            yield connection
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        import duckdb
+
+        try:
+            yield
+        except (duckdb.Error, OSError) as error:
+            cause = str(error).splitlines()[0]
+            raise InputError(f"{self.path} cannot be read ({cause}). Run `misstep validate`.") from None
 
 
 def requests_of(tape: Mapping[str, Any]) -> list[dict[str, Any] | None]:
-    """Each step's request, from a row of `tapes` of any format. None where no model was asked."""
+    """Each step's request, from a row of `tapes`. None where no model was asked."""
+    from misstep.models.protocols import write_request
+    from misstep.storage.format_1 import tape_of
+
     return [write_request(e.request) if e.request and e.by_model else None for e in tape_of(tape)]
 
 
-def splits_named(split: str) -> list[str]:
-    if split not in (*SPLITS, "all"):
-        raise InputError(f"--split: there is no split {split!r}. {suggest(split, [*SPLITS, 'all'])}")
-    return list(SPLITS) if split == "all" else [split]
-
-
 def no_failures(release: Release, split: str) -> InputError:
-    if total := sum(release.manifest.configs.get("failures", {}).values()):
+    total = sum(release.manifest.configs.get("failures", {}).values())
+    if total:
         return InputError(f"{release.path} has no label in its {split} split. `--split all` has {total}.")
     return InputError(f"{release.path} has no labelled failure.")

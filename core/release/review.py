@@ -12,7 +12,8 @@ from misstep.records.errors import InputError
 from misstep.records.rows import LABEL_COLUMNS
 from misstep.records.scrub import Scrubber
 from misstep.release.manifest import Reviews
-from misstep.release.release import Database, Release, rows_of
+from misstep.release.release import Release
+from misstep.release.sql import Database, rows_of
 from misstep.release.tallies import grouped
 from misstep.storage.tables import Row, read_rows
 

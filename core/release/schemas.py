@@ -5,7 +5,6 @@ import pyarrow as pa
 from misstep.records.rows import CORE_CONFIGS, RUN_CONFIGS
 from misstep.release.views import BRANCH_VIEW_SCHEMAS, VIEW_SCHEMAS
 
-RELEASE_VERSION = 2
 CONFIGS: dict[str, pa.Schema] = CORE_CONFIGS | VIEW_SCHEMAS | BRANCH_VIEW_SCHEMAS
 
 TEXT, INT, FLAG = pa.string(), pa.int64(), pa.bool_()

@@ -18,11 +18,12 @@ from misstep.records.ids import file_sha256
 from misstep.records.rows import SPLITS
 from misstep.records.scrub import Scrubber
 from misstep.release.joining import Block
-from misstep.release.manifest import File
-from misstep.release.release import Release, database
+from misstep.release.manifest import RELEASE_VERSION, File
+from misstep.release.release import Release
 from misstep.release.review import with_reviews
-from misstep.release.schemas import CONFIGS, RELEASE_VERSION
+from misstep.release.schemas import CONFIGS
 from misstep.release.snapshots import snapshot_rows
+from misstep.release.sql import database
 from misstep.release.views.branches import branch_rows
 from misstep.release.views.labels import label_rows
 from misstep.release.views.prefixes import prefix_rows

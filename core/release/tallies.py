@@ -9,9 +9,10 @@ from misstep.labelling.stages.labels import FUNNEL
 from misstep.records import Check
 from misstep.records.rows import SPLITS
 from misstep.release.controls import ControlReport
-from misstep.release.manifest import Explanations, File, Share, Yield
-from misstep.release.release import Database, read_parquet
+from misstep.release.manifest import Explanations, File, Yield
 from misstep.release.schemas import CONFIGS
+from misstep.release.shares import Share
+from misstep.release.sql import Database, read_parquet
 from misstep.storage.partitions import Receipt, Store
 from misstep.storage.tables import read_rows
 

@@ -10,8 +10,8 @@ from typing import Any
 import orjson
 
 from misstep.labelling.judges.readable import files_note, tools_called, unescaped
-from misstep.release.manifest import Share
-from misstep.release.release import Database, rows_of
+from misstep.release.shares import Share
+from misstep.release.sql import Database, rows_of
 
 Row = dict[str, Any]
 MAX_FAILURES = 500

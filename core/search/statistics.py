@@ -85,16 +85,6 @@ def prob_effect_at_least(tally: Tally, min_effect: float) -> float:
     return float(fixed @ large @ belief(tally.faulty_successes, tally.faulty_runs))
 
 
-def interval(hits: int, total: int) -> tuple[float, float]:
-    """The exact (Clopper-Pearson) 95% interval of a proportion."""
-    from scipy.stats import binomtest
-
-    if not total:
-        return 0.0, 1.0
-    bounds = binomtest(hits, total).proportion_ci()
-    return float(bounds.low), float(bounds.high)
-
-
 def paired_margin(first: Sequence[float], second: Sequence[float], runs: int) -> float:
     """Of a 95% t interval on tasks' rates. A few may agree by luck, so the runs' own noise is its floor."""
     from scipy.stats import t

@@ -7,7 +7,8 @@ from typing import Any
 
 from misstep.records import Step, Task
 from misstep.records.errors import InputError
-from misstep.release.release import Release, no_failures, rows_of, splits_named
+from misstep.release.release import Release, no_failures
+from misstep.release.sql import rows_of, splits_named
 
 _COLUMNS = "id, domain, task_id, question, gold_answer, final_answer, steps, origin, split"
 # Leaving out the unresolved would measure a retry only on the runs that one repair is known to rescue.

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from misstep.labelling.tracer.saved import FILE
 from misstep.records.errors import InputError
-from misstep.release.release import Release, rows_of
+from misstep.release.release import Release
+from misstep.release.sql import rows_of
 from misstep.release.views.labels import Row
 
 

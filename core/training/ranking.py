@@ -13,8 +13,9 @@ from misstep.labelling.tracer.saved import FILE, EncoderSpec, SavedRanker
 from misstep.records import Step
 from misstep.records.errors import InputError
 from misstep.release import guessers
-from misstep.release.manifest import Baselines, Share
+from misstep.release.manifest import Baselines
 from misstep.release.release import Release
+from misstep.release.shares import Share
 from misstep.release.views.labels import Row
 from misstep.storage.files import explained_writes, write_text
 from misstep.training.config import RankerConfig
@@ -69,15 +70,14 @@ def train_ranker(release: Release, config: RankerConfig, out: Path, say: Say) ->
     encoder = Encoder(spec, device)
     examples = list(encoded(labels, encoder, say))
     head, penalties = fit_head(examples)
-    steps = held_out_steps(examples)
-    hits = sum(step == example.step for step, example in zip(steps, examples, strict=False))
+    hits = [step == example.step for step, example in zip(held_out_steps(examples), examples, strict=False)]
     record = RankerRecord(
         config=config,
         release=release.manifest.release,
         labels=len(labels),
         tasks=len({label["question"] for label in labels}),
         penalties=penalties._asdict(),
-        held_out=Share.of(hits, len(steps)) if steps else None,
+        held_out=Share.of_labels([label["question"] for label in labels], hits) if hits else None,
         guessers=guessers.cross_validated([guessers.row_of(label) for label in labels]),
         seconds=round(time.monotonic() - began, 1),
     )
@@ -100,7 +100,8 @@ def encoded(labels: Sequence[Row], encoder: Encoder, say: Say) -> Iterator[Examp
 
 def held_out_steps(examples: Sequence[Example]) -> list[int]:
     """The step that a head trained on the other folds names, for each example. Empty with only one fold."""
-    if not (heads := held_out_heads(examples)):
+    heads = held_out_heads(examples)
+    if not heads:
         return []
     return [e.run.indices[int(heads[e.fold].probabilities(e.run).argmax())] for e in examples]
 

@@ -95,7 +95,7 @@ def _print_pilot(project: "Project", size: int) -> None:
     from misstep.analysis.planning.pilot import run_pilot
     from misstep.pipelines.cli.display import Display
     from misstep.pipelines.cli.options import one_line
-    from misstep.release.manifest import Share
+    from misstep.release.shares import Share
 
     with Display() as display:
         pilots = run_pilot(project, size, display.progress)

@@ -10,7 +10,8 @@ from misstep.labelling.project import Project
 from misstep.pipelines.cli.options import one_line
 from misstep.records.scrub import Scrubber
 from misstep.release.manifest import Manifest
-from misstep.release.release import Release, rows_of
+from misstep.release.release import Release
+from misstep.release.sql import rows_of
 from misstep.validators.leakage import imported_markers, skews
 
 _EXAMPLE = """

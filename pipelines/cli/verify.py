@@ -42,9 +42,9 @@ def verify(
     from misstep.labelling.job import RecipeDomain
     from misstep.pipelines.cli.display import Display
     from misstep.release.controls import ControlReport
-    from misstep.release.manifest import Share
     from misstep.release.release import Release
     from misstep.release.rerun import rerun_recipe
+    from misstep.release.shares import Share
     from misstep.release.snapshots import StoredBlobs
 
     opened = Release.open(release)

@@ -5,7 +5,7 @@ from misstep.recipe.load import load_recipe
 from misstep.recipe.recipe import Recipe
 from misstep.recipe.teams import TeamSpec, bundled_teams, expand_team
 from misstep.records.errors import InputError
-from misstep.release.manifest import public_recipe
+from misstep.release.public_recipe import public_recipe
 
 GOOD = """\
 name: demo

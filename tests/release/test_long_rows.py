@@ -3,7 +3,7 @@
 from sklearn.feature_extraction.text import HashingVectorizer
 
 from misstep.release import guessers
-from misstep.release.release import database
+from misstep.release.sql import database
 from misstep.validators.leakage import FIRST_STEPS, check_markers
 
 

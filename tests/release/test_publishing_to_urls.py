@@ -11,7 +11,7 @@ from misstep.models import retry
 from misstep.recipe.load import recipe_from
 from misstep.recipe.operation import PublishSpec
 from misstep.records.errors import InputError, MisstepError
-from misstep.release.manifest import public_recipe
+from misstep.release.public_recipe import public_recipe
 from misstep.release.publishing import file_system, publish
 from misstep.validators.files import check_files
 from support.processes import free_port

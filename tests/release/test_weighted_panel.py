@@ -7,7 +7,7 @@ import pytest
 from misstep.recipe.load import recipe_from
 from misstep.records.rows import LABEL_TABLES
 from misstep.release.panel import WeightedPanel
-from misstep.release.release import database, read_parquet
+from misstep.release.sql import database, read_parquet
 
 OPEN = {"status": "unresolved", "evidence": None, "decisive_step": None, "why": "no_chance"}
 

@@ -5,9 +5,10 @@ from collections import Counter
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from misstep.release.manifest import Cost, File, Manifest, Panel, Share
+from misstep.release.manifest import Cost, File, Manifest, Panel
 from misstep.release.release import Release
 from misstep.release.schemas import CONFIGS
+from misstep.release.shares import Share
 
 REPLAYED = {
     "origin": "injected",

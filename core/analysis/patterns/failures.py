@@ -8,7 +8,8 @@ from typing import Any
 from misstep.analysis.patterns.differences import Difference, Kind, difference, first_tool
 from misstep.models.replies import without_thinking
 from misstep.records.taxonomy import MODES
-from misstep.release.release import Database, Release, rows_of
+from misstep.release.release import Release
+from misstep.release.sql import Database, rows_of
 
 _SHOWN, _BEFORE_THE_CHANGE = 300, 80
 _NATIVE_CALL = re.compile(r'^([A-Za-z_][\w.-]*)\(\{\s*["}]', re.M)

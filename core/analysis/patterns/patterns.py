@@ -10,7 +10,8 @@ from misstep.analysis.patterns.failures import Failure, failures_of
 from misstep.analysis.patterns.grouping import Key, grouped
 from misstep.analysis.patterns.tasks import TaskOutcome, outcomes_of
 from misstep.records.errors import InputError, suggest
-from misstep.release.release import Database, Release
+from misstep.release.release import Release
+from misstep.release.sql import Database
 
 EXAMPLES = 3
 # A mistake that is made this often, and in one task alone, says more about that task than about the agent.

@@ -4,7 +4,8 @@ from collections import Counter
 from dataclasses import dataclass
 
 from misstep.analysis.patterns.failures import rollouts_column, shortened
-from misstep.release.release import Database, Release, rows_of
+from misstep.release.release import Release
+from misstep.release.sql import Database, rows_of
 
 _ROLLOUTS = """
     SELECT id, domain, task_id, question, gold_answer, final_answer, {n} AS n, true AS passed FROM successes

@@ -5,8 +5,8 @@ from collections import Counter
 from dataclasses import dataclass
 
 from misstep.execution.adhoc_jobs import run_jobs
+from misstep.execution.executor import Job
 from misstep.execution.progress import Progress
-from misstep.execution.worker import Job
 from misstep.labelling.job import RecipeDomain, RecipeRunner
 from misstep.labelling.project import Project
 from misstep.labelling.stages import run_stages

@@ -15,7 +15,8 @@ from misstep.models.caller import Budget
 from misstep.records import Check, Outcome, Task
 from misstep.records.errors import ErrorKind, RunError
 from misstep.records.tape import Tape
-from misstep.release.release import Database, Release, rows_of
+from misstep.release.release import Release
+from misstep.release.sql import Database, rows_of
 from misstep.storage.format_1 import tape_of
 from misstep.system.controls.job import ControlFailed, Controls
 

@@ -8,7 +8,7 @@ from typing import Self
 from pydantic import BaseModel
 
 from misstep.release.guessers import Guessed
-from misstep.release.manifest import Share
+from misstep.release.shares import Share, design_effect
 
 LAST = -1
 RANDOM = "random step"
@@ -28,15 +28,18 @@ class Balanced(BaseModel):
     positions: int
 
     @classmethod
-    def of(cls, results: Iterable[tuple[int, float]], design_effect: float = 1.0) -> Self:
-        """Each result is a label's position, and whether it was hit (or the chance of that)."""
+    def of(cls, results: Iterable[tuple[int, float]], clustering: float = 1.0) -> Self:
+        """Each result is a label's position, and whether it was hit (or the chance of that).
+
+        `clustering` is the design effect.
+        """
         groups = defaultdict(list)
         for position, hit in results:
             groups[position].append(hit)
         value = fmean(map(fmean, groups.values()))
         # Kish's effective sample size: a position with few labels makes the mean less sure.
         size = round(len(groups) ** 2 / sum(1 / len(hits) for hits in groups.values()))
-        size = max(round(size / design_effect), 1)
+        size = max(round(size / clustering), 1)
         share = Share.of(round(value * size), size)
         return cls(value=round(value, 4), low=share.low, high=share.high, positions=len(groups))
 
@@ -51,4 +54,7 @@ def balanced_guessers(guessed: Sequence[Guessed]) -> dict[str, Balanced]:
         hits = {RANDOM: 1 / length} | {name: float(guess == step) for name, guess in guesses.items()}
         for name, hit in hits.items():
             results[name].append((position_of(step, length), hit))
-    return {name: Balanced.of(each) for name, each in results.items()}
+    tasks = [row["question"] for row, _ in guessed]
+    return {
+        name: Balanced.of(own, design_effect(tasks, [hit for _, hit in own])) for name, own in results.items()
+    }

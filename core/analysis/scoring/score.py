@@ -8,11 +8,12 @@ from typing import Any, Self
 from pydantic import BaseModel, computed_field
 
 from misstep.analysis.scoring.balanced import Balanced, balanced_guessers, position_of
-from misstep.analysis.scoring.clustered import design_effect, share_of
 from misstep.analysis.scoring.predictions import Prediction
 from misstep.release import guessers
-from misstep.release.manifest import Baselines, Share
-from misstep.release.release import Database, Release, no_failures, rows_of, splits_named
+from misstep.release.manifest import Baselines
+from misstep.release.release import Release, no_failures
+from misstep.release.shares import Share, design_effect
+from misstep.release.sql import Database, rows_of, splits_named
 
 TOLERANCES = (1, 2, 3, 5)
 SLICES = ("domain", "origin", "evidence")
@@ -46,9 +47,9 @@ class Accuracy(BaseModel):
         tasks = [mark.task for mark in marks]
 
         def within(tolerance: int) -> Share:
-            return share_of(tasks, [m.distance is not None and m.distance <= tolerance for m in marks])
+            return Share.of_labels(tasks, [m.distance is not None and m.distance <= tolerance for m in marks])
 
-        agent = share_of(tasks, [mark.right_agent for mark in marks])
+        agent = Share.of_labels(tasks, [mark.right_agent for mark in marks])
         exact = [mark.distance == 0 for mark in marks]
         results = [(mark.position, mark.distance == 0) for mark in marks]
         balanced = Balanced.of(results, design_effect(tasks, exact))

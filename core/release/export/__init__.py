@@ -11,7 +11,8 @@ from misstep.release.export import atif, who_and_when
 from misstep.release.export.harbor_restarts import HarborRestarts
 from misstep.release.export.notes import file_stem, notes_of
 from misstep.release.export.restarts import write_restarts
-from misstep.release.release import Release, rows_of
+from misstep.release.release import Release
+from misstep.release.sql import rows_of
 
 WRITERS = {"who-and-when": who_and_when.document, "atif": atif.document}
 FORMATS = (*WRITERS, "restarts")

@@ -11,7 +11,7 @@ from misstep.injectors import CATALOGUE
 from misstep.labelling.project import Project
 from misstep.recipe.load import load_recipe
 from misstep.records.errors import InputError
-from misstep.release.manifest import public_recipe
+from misstep.release.public_recipe import public_recipe
 from misstep.release.rerun import rerun_recipe
 from support.cli import write_recipe
 

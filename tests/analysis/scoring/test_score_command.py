@@ -5,7 +5,7 @@ import pytest
 from misstep.analysis.scoring.predictions import Prediction, read_predictions
 from misstep.pipelines.cli.score import score
 from misstep.records.errors import InputError
-from misstep.release.release import rows_of
+from misstep.release.sql import rows_of
 from support.releases import scripted_release
 
 

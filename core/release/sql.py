@@ -1,0 +1,61 @@
+"""SQL over a release's files."""
+
+import glob
+import tempfile
+import uuid
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from misstep.records.errors import InputError, suggest
+from misstep.records.rows import SPLITS
+from misstep.release.manifest import RELEASE_VERSION
+from misstep.release.schemas import configs_of
+
+Database = duckdb.DuckDBPyConnection
+
+
+def database() -> Database:
+    """In memory, so concurrent runs share no lock; bounded, so a large release spills to disk."""
+    settings: dict[str, Any] = {
+        "memory_limit": "1GB",
+        "temp_directory": str(Path(tempfile.gettempdir()) / f"misstep-{uuid.uuid4().hex}"),
+        "autoinstall_known_extensions": False,
+    }
+    connection = duckdb.connect(config=settings)
+    connection.execute("SET enable_progress_bar = false")
+    return connection
+
+
+def read_parquet(connection: Database, paths: Sequence[Path], **options: Any) -> duckdb.DuckDBPyRelation:
+    """A folder's name may look like a pattern or like `key=value`, and is neither."""
+    literal = [glob.escape(str(path)) for path in paths]
+    return connection.read_parquet(literal, hive_partitioning=False, **options)
+
+
+def rows_of(connection: Database, sql: str, parameters: object = None) -> Iterator[dict[str, Any]]:
+    for batch in connection.cursor().sql(sql, params=parameters or None).to_arrow_reader(100):
+        yield from batch.to_pylist()
+
+
+def add_views(
+    connection: Database, folder: Path, names: Sequence[str], version: int = RELEASE_VERSION
+) -> None:
+    """A view for each config, with a `split` column. A config without files is an empty table."""
+    for config, schema in configs_of(version).items():
+        paths = [folder / name for name in sorted(names) if name.startswith(f"data/{config}/")]
+        if paths:
+            relation = read_parquet(connection, paths, filename=True)
+            split = "split_part(parse_filename(filename), '-', 1) AS split"
+            relation.project(f"* EXCLUDE (filename), {split}").create_view(config)
+        else:
+            connection.from_arrow(schema.append(pa.field("split", pa.string())).empty_table()).create(config)
+
+
+def splits_named(split: str) -> list[str]:
+    if split not in (*SPLITS, "all"):
+        raise InputError(f"--split: there is no split {split!r}. {suggest(split, [*SPLITS, 'all'])}")
+    return [name for name in SPLITS if split in (name, "all")]
