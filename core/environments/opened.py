@@ -44,7 +44,8 @@ class OpenEnvironment:
 
     async def do(self, function: Callable[[], Any], verb: str) -> Any:
         """One of the environment's own functions, whose exception makes the run an error."""
-        if isinstance(result := await self.call(function, f"{self.name}, asked to {verb},"), Raised):
+        result = await self.call(function, f"{self.name}, asked to {verb},")
+        if isinstance(result, Raised):
             raise self.failure(verb, result) from result.error
         return result
 
@@ -96,7 +97,8 @@ class OpenEnvironment:
             self.thread.loop = None
             if not closing.done():
                 closing.set_result(None)
-            if isinstance(ending := held.result(), Raised):
+            ending = held.result()
+            if isinstance(ending, Raised):
                 raise ending.error
 
         def ended(held: Future[Any]) -> None:

@@ -75,7 +75,9 @@ class _Watch:
         """ATTACH and VACUUM INTO would reach other files."""
         self.writes |= action in (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE)
         pragma = action == sqlite3.SQLITE_PRAGMA and (first or "").lower() not in _PRAGMAS
-        return sqlite3.SQLITE_DENY if pragma or action == sqlite3.SQLITE_ATTACH else sqlite3.SQLITE_OK
+        if pragma or action == sqlite3.SQLITE_ATTACH:
+            return sqlite3.SQLITE_DENY
+        return sqlite3.SQLITE_OK
 
     def _free(self) -> int:
         return min(shutil.disk_usage(folder).free for folder in self._folders)
@@ -121,7 +123,9 @@ class Database:
             if connection.in_transaction:
                 results.append("Error: the transaction was rolled back. COMMIT it in the same call.")
         text = "\n".join(results) or "Error: there is no SQL to run."
-        return text if len(text) <= MAX_CHARACTERS else f"{text[:MAX_CHARACTERS]}\n[output cut]"
+        if len(text) > MAX_CHARACTERS:
+            return f"{text[:MAX_CHARACTERS]}\n[output cut]"
+        return text
 
     def result(self, sql: str, most: int) -> list[tuple[Any, ...]] | None:
         """The first rows of one statement, within the same limits. None if it is no query."""
@@ -156,9 +160,11 @@ class Database:
         with closing(self.connect()) as connection:
             # This fails if a connection has not committed, so that its changes are not silently left out.
             connection.executescript("PRAGMA wal_checkpoint(TRUNCATE); BEGIN IMMEDIATE")
-            if (log := Path(f"{self.path}-wal")).exists() and log.stat().st_size:
+            log = Path(f"{self.path}-wal")
+            if log.exists() and log.stat().st_size:
                 raise sqlite3.OperationalError("database is locked")
-            if known := self._unchanged():
+            known = self._unchanged()
+            if known:
                 return known
             with self.path.open("rb") as file, self._original.path.open("rb") as original:
                 blocks = enumerate(iter(lambda: file.read(_BLOCK), b""))
@@ -194,8 +200,10 @@ class Database:
     def _unchanged(self) -> Snapshot | None:
         """The header counts the commits, unless the user's own code has turned on WAL mode."""
         header = self._header()
-        same = self._snapshot and self._snapshot[0] == header and header[18:19] != b"\2"
-        return self._snapshot[1] if self._snapshot and same else None
+        in_wal_mode = header[18:19] == b"\2"
+        if self._snapshot and self._snapshot[0] == header and not in_wal_mode:
+            return self._snapshot[1]
+        return None
 
     def _mistake(self, error: Exception, watch: _Watch) -> str:
         """What the agent did wrong. A fault of this machine is raised again."""
@@ -242,7 +250,8 @@ class Databases:
     def _source(self, task: TaskView) -> Path:
         if self._column is None:
             return self._path
-        if not isinstance(name := task.context.get(self._column), str):
+        name = task.context.get(self._column)
+        if not isinstance(name, str):
             raise InputError(
                 f"environment.column: task {task.id!r} has no text in {self._column!r}. "
                 "List that column in tasks.context."
@@ -252,10 +261,11 @@ class Databases:
             name,
             *(f"{stem}.{end}" for stem in (name, f"{name}/{name}") for end in ("sqlite", "db", "sql")),
         ]
-        inside = ".." not in Path(name).parts and not Path(name).is_absolute()
-        with suppress(OSError):
-            if found := inside and next((self._path / f for f in forms if (self._path / f).is_file()), None):
-                return found
+        if ".." not in Path(name).parts and not Path(name).is_absolute():
+            with suppress(OSError):
+                for form in forms:
+                    if (self._path / form).is_file():
+                        return self._path / form
         raise InputError(
             f"environment: task {task.id!r} names {name!r}, which is no database in {self._path}."
         )
@@ -266,7 +276,8 @@ def source_path(spec: EnvironmentSpec, folder: Path) -> Path:
 
 
 def _original_of(source: Path) -> Original:
-    with closing(sqlite3.connect(path := new_path(".sqlite"))) as connection:
+    path = new_path(".sqlite")
+    with closing(sqlite3.connect(path)) as connection:
         connection.execute("PRAGMA synchronous = OFF")
         is_script = _load(source, connection)
     with closing(sqlite3.connect(path)) as connection:
@@ -324,7 +335,8 @@ def _sorting_folder() -> str:
 def _statements(sql: str) -> Iterator[str]:
     statement = ""
     for piece in sql.split(";"):
-        if sqlite3.complete_statement(statement := f"{statement}{piece};"):
+        statement += f"{piece};"
+        if sqlite3.complete_statement(statement):
             yield statement
             statement = ""
     yield statement[:-1]
@@ -341,4 +353,6 @@ def _run(connection: sqlite3.Connection, statement: str) -> str:
             if number == MAX_ROWS:
                 return "\n".join([*lines, f"[more than {MAX_ROWS} rows]"])
             lines.append(" | ".join("NULL" if v is None else str(v) for v in row)[:MAX_CHARACTERS])
-    return "\n".join(lines if lines[1:] else [*lines, "[no rows]"])
+    if len(lines) == 1:
+        lines.append("[no rows]")
+    return "\n".join(lines)

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Self
 
 from misstep.records.errors import RunError
+from misstep.sandbox.limits import MIB
 
 _GROUPS = Path("/sys/fs/cgroup")
-_MIB = 2**20
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,9 +43,9 @@ class Refusals:
 def inherited_limit(memory_mb: int, disk_mb: int, processes: int) -> str | None:
     """A `ulimit` of this process that would stop a command before the workspace's own limit does."""
     for flag, kind, key, needed in (
-        ("-v", resource.RLIMIT_AS, "memory_mb", memory_mb * _MIB),
-        ("-d", resource.RLIMIT_DATA, "memory_mb", memory_mb * _MIB),
-        ("-f", resource.RLIMIT_FSIZE, "disk_mb", disk_mb * _MIB),
+        ("-v", resource.RLIMIT_AS, "memory_mb", memory_mb * MIB),
+        ("-d", resource.RLIMIT_DATA, "memory_mb", memory_mb * MIB),
+        ("-f", resource.RLIMIT_FSIZE, "disk_mb", disk_mb * MIB),
         ("-u", resource.RLIMIT_NPROC, "processes", processes),
     ):
         most = resource.getrlimit(kind)[0]

@@ -15,8 +15,8 @@ from typing import Self
 
 from misstep.records.errors import RunError
 from misstep.sandbox import scratch
+from misstep.sandbox.limits import MIB
 
-MIB = 2**20
 SPARE_BYTES = 16 * MIB
 """For what is written outside a claim, such as the files of a workspace that is being restored."""
 SPARE_INODES = 20_000
@@ -57,7 +57,8 @@ class Disk:
         """While a command runs, and after it. Other programs may write to the disk too."""
         if self.free_bytes < SPARE_BYTES // 2:
             raise RunError("sandbox", f"the disk of {self.name} is full. {self.remedy}")
-        if lack := self.lack(-SPARE_BYTES):
+        lack = self.lack(-SPARE_BYTES)
+        if lack:
             raise RunError("sandbox", lack)
 
 

@@ -98,8 +98,9 @@ def run_jobs(jobs: Sequence[dict[str, Any]], limits: Limits, cancelled: threadin
     with ExitStack() as stack:
         sandboxes = []
         with ExitStack() as ends:
-            for job, pipes in zip(jobs, _pipes(ends) if len(jobs) == 2 else [()], strict=True):
-                sandboxes.append(_Sandbox(bubblewrap.start(job, limits, pipes), limits))
+            pipes = _pipes(ends) if len(jobs) == 2 else [()]
+            for job, own in zip(jobs, pipes, strict=True):
+                sandboxes.append(_Sandbox(bubblewrap.start(job, limits, own), limits))
                 stack.callback(sandboxes[-1].close)
         children = [sandbox.child for sandbox in sandboxes]
         overran = supervise(children, _Watch(sandboxes, limits, cancelled).overrun, _TICK)
@@ -142,6 +143,9 @@ class _Watch:
         if now - self._looked < _TICK:
             return None
         self._looked = now
+        return self._look(running)
+
+    def _look(self, running: list[_Sandbox]) -> Overrun | None:
         if all(sandbox.asleep() for sandbox in running):
             self._slept += _TICK
         if self._slept > self._limits.seconds:

@@ -30,7 +30,8 @@ def of_live_processes(pattern: str) -> list[Path]:
     found: list[Path] = []
     for folder in temporary.glob(f"{_PREFIX}*"):
         with suppress(OSError):
-            if (files := list(folder.glob(pattern))) and not _is_abandoned(folder):
+            files = list(folder.glob(pattern))
+            if files and not _is_abandoned(folder):
                 found += files
     return found
 
@@ -94,9 +95,10 @@ def _hold(fd: int) -> None:
     """Raises BlockingIOError if another process does. Some file systems have no locks."""
     try:
         fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        if isinstance(error, BlockingIOError):
-            raise
+    except BlockingIOError:
+        raise
+    except OSError:
+        pass
 
 
 @cache

@@ -50,7 +50,8 @@ class Stoppable:
 
     def _interrupt(self) -> None:
         with self._lock:
-            if (thread := self._thread) is None or self in _stopping:
+            thread = self._thread
+            if thread is None or self in _stopping:
                 return
             _stopping[self] = time.monotonic()
             _raise_in(thread, Stopped)
@@ -78,9 +79,11 @@ def _kill_awaited_program(thread: int) -> None:
     """A thread that waits for a program reaches no instruction until that ends."""
     frame = sys._current_frames().get(thread)
     while frame and frame.f_globals.get("__name__") in ("subprocess", "selectors"):
-        if isinstance(program := frame.f_locals.get("self"), subprocess.Popen):
+        program = frame.f_locals.get("self")
+        if isinstance(program, subprocess.Popen):
             with suppress(psutil.Error):
-                for process in (*(parent := psutil.Process(program.pid)).children(recursive=True), parent):
+                parent = psutil.Process(program.pid)
+                for process in (*parent.children(recursive=True), parent):
                     process.kill()
             return
         frame = frame.f_back

@@ -69,7 +69,8 @@ class UserThread:
         """Stops the function that is running, and any later async one."""
         self._cancelled = True
         self._current.stop()
-        if task := self._awaiting:
+        task = self._awaiting
+        if task:
             with suppress(RuntimeError):  # Its loop has closed meanwhile.
                 task.get_loop().call_soon_threadsafe(task.cancel)
 
@@ -88,12 +89,14 @@ class UserThread:
         result = self.context.run(function)
         if not inspect.isawaitable(result):
             return result
-        if loop := self.loop:
+        loop = self.loop
+        if loop:
             return self.context.run(asyncio.run_coroutine_threadsafe, self._awaited(result), loop).result()
         return runner.run(self._awaited(result), context=self.context)
 
     async def _awaited(self, result: Awaitable[Any]) -> Any:
-        if _LOOP.get() is not (loop := asyncio.get_running_loop()):
+        loop = asyncio.get_running_loop()
+        if _LOOP.get() is not loop:
             _LOOP.set(loop)
             loop.set_default_executor(_KeepsContext())
         self._awaiting = asyncio.current_task()

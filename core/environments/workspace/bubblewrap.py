@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import socket
-import stat
 import subprocess
 import sys
 import time
@@ -16,7 +15,6 @@ from pathlib import Path
 from typing import BinaryIO
 
 from misstep.environments.workspace.disk import usage_so_far
-from misstep.environments.workspace.files import walk
 from misstep.environments.workspace.process import Ended, Order, run_shell
 from misstep.environments.workspace.runtime import MAX_FILES, Limits
 from misstep.environments.workspace.shell import SHELL
@@ -36,8 +34,7 @@ NETWORK_SETTINGS = ("resolv.conf", "nsswitch.conf")
 MOUNT_POINTS = (*PROGRAMS, HOST[1:], "dev", "proc")
 GATEWAY_PORT = 47811
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_MIB = 2**20
-_TMPFS_BYTES = 256 * _MIB
+_TMPFS_BYTES = 256 * 2**20
 _LISTEN = (sys.executable, "-I", "-S", str(Path(__file__).with_name("listen.py")))
 
 
@@ -52,12 +49,6 @@ class Access:
 
     def inside(self, mount: Path) -> str:
         return f"{HOST}/mounts/{self.mounts.index(mount)}/{mount.name}"
-
-
-def usage(folder: Path) -> tuple[int, int]:
-    """Bytes and files. A sparse file counts whole, as it would in a snapshot."""
-    sizes = [status.st_size * stat.S_ISREG(status.st_mode) for _, status in walk(folder)]
-    return sum(sizes), len(sizes)
 
 
 def _protecting_devices() -> tuple[str, ...]:
@@ -159,7 +150,9 @@ class Launch:
     def disk_problem(self, used: tuple[int, int]) -> str | None:
         if used[0] > self._room[0]:
             return f"filled the workspace's {self._limits.disk_mb} MiB of disk"
-        return f"made more than {MAX_FILES:,} files" if used[1] > self._room[1] else None
+        if used[1] > self._room[1]:
+            return f"made more than {MAX_FILES:,} files"
+        return None
 
     @property
     def _proc(self) -> str:
@@ -225,7 +218,8 @@ class Launch:
             return f"started more than {limits.processes} processes"
         if self._too_much_memory(processes):
             return f"used more than {limits.memory_mb} MiB of memory"
-        if (began := time.monotonic()) < self._check_disk_at:
+        began = time.monotonic()
+        if began < self._check_disk_at:
             return None
         used = usage_so_far(self._written)
         self._check_disk_at = time.monotonic() + 4 * (time.monotonic() - began)
@@ -261,8 +255,12 @@ class Launch:
 
     def _arguments(self) -> list[str]:
         access = self._access
+        network, settings = [], [*SETTINGS]
+        if access.network:
+            network = ["--share-net"]
+            settings += NETWORK_SETTINGS
         arguments = [
-            *("--unshare-all", *["--share-net"] * access.network, "--unshare-user", "--disable-userns"),
+            *("--unshare-all", *network, "--unshare-user", "--disable-userns"),
             *("--uid", "0", "--gid", "0", "--cap-drop", "ALL", "--hostname", "workspace"),
             # In bubblewrap's own process group, `kill 0` would reach it.
             *("--die-with-parent", "--new-session", "--as-pid-1", *self._root),
@@ -274,7 +272,7 @@ class Launch:
         # Every mount is at the top or under HOST, where no command can put a link in its way.
         for name in PROGRAMS:
             arguments += ["--ro-bind-try", f"/{name}", f"/{name}"]
-        for name in (*SETTINGS, *NETWORK_SETTINGS * access.network):
+        for name in settings:
             arguments += ["--ro-bind-try", f"/etc/{name}", f"{HOST}/etc/{name}"]
         for mount in access.mounts:
             arguments += ["--ro-bind", str(mount), access.inside(mount)]

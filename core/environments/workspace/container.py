@@ -51,10 +51,15 @@ class Settings:
 
     def flags(self) -> list[str]:
         memory, processes = f"{self.limits.memory_mb}m", self.limits.processes + _OWN_PROCESSES
+        limits = []
+        if not self.network:
+            limits.append("--network=none")
+        if "memory" in self.enforced:
+            limits += [f"--memory={memory}", f"--memory-swap={memory}"]
+        if "pids" in self.enforced:
+            limits.append(f"--pids-limit={processes}")
         return [
-            *["--network=none"] * (not self.network),
-            *[f"--memory={memory}", f"--memory-swap={memory}"] * ("memory" in self.enforced),
-            *[f"--pids-limit={processes}"] * ("pids" in self.enforced),
+            *limits,
             *("--cap-drop=ALL", *(f"--cap-add={name}" for name in _CAPABILITIES)),
             *("--security-opt=no-new-privileges", "--cgroupns=private", "--user=0:0", "--workdir=/"),
             *("--hostname=workspace", "--shm-size=256m", "--log-driver=none", "--no-healthcheck"),
@@ -100,7 +105,8 @@ class Container:
 
     def _execute(self, order: Order, room: int, over: bool) -> tuple[Ended, int]:
         """If it was `over` its room before, no file can grow large."""
-        caps = f"{{ ulimit -c 0; ulimit -f {1024 + (0 if over else room // 1024)}; }} 2>/dev/null; "
+        kilobytes = 1024 if over else room // 1024 + 1024
+        caps = f"{{ ulimit -c 0; ulimit -f {kilobytes}; }} 2>/dev/null; "
         stdin = f"{math.ceil(order.seconds) + GRACE_SECONDS}\n{caps}".encode() + order.stdin
         full = f"filled the workspace's {self._limits.disk_mb} MiB of disk"
         try:
@@ -117,7 +123,9 @@ class Container:
         else:
             ended = self._reported(ended)
         used = self.used()
-        return replace(ended, exceeded=ended.exceeded or (full if used > room else None)), used
+        if used > room and not ended.exceeded:
+            ended = replace(ended, exceeded=full)
+        return ended, used
 
     @contextmanager
     def output(self, script: str, stdin: IO[bytes] | None = None) -> Iterator[IO[bytes]]:
@@ -140,24 +148,29 @@ class Container:
 
     def _reported(self, ended: Ended) -> Ended:
         stderr, report = _split(ended.stderr)
-        memory = f"used more than {self._limits.memory_mb} MiB of memory"
         if ended.status or "status" not in report:
             self._stop()
             state = self._engine.json("container", "inspect", self._name).get("State", {})
             if ended.status == 137 and state.get("OOMKilled"):
-                return Ended(ended.stdout, b"", 137, memory)
+                return Ended(ended.stdout, b"", 137, self._out_of_memory)
             cause = last_words(ended.stderr.rpartition(b"\0")[2]) or f"status {ended.status}"
             raise RunError("sandbox", f"{self._engine.program} lost a command that was running: {cause}")
         self._report = report
         self._disk().require_not_full()
-        exceeded = None
+        return Ended(ended.stdout, stderr, report["status"], self._exceeded_in(report))
+
+    def _exceeded_in(self, report: dict[str, int]) -> str | None:
         if report.get("memory.events.oom_kill") and not report.get("memory.events.oom"):
             raise RunError("sandbox", "the machine ran out of memory, and killed a command's process")
         if report.get("memory.events.oom_kill") or report.get("memory.oom_control.oom_kill"):
-            exceeded = memory
-        elif report.get("pids.events.max"):
-            exceeded = f"started more than {self._limits.processes} processes and threads"
-        return Ended(ended.stdout, stderr, report["status"], exceeded)
+            return self._out_of_memory
+        if report.get("pids.events.max"):
+            return f"started more than {self._limits.processes} processes and threads"
+        return None
+
+    @property
+    def _out_of_memory(self) -> str:
+        return f"used more than {self._limits.memory_mb} MiB of memory"
 
     @contextmanager
     def _watching(self, room: int, problem: str) -> Iterator[Callable[[], str | None]]:

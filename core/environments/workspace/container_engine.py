@@ -54,7 +54,9 @@ class Engine:
         """The one object that a command prints, alone or in a list."""
         with suppress(ValueError, IndexError):
             value = json.loads(self.call(*arguments).stdout)
-            if isinstance(value := value[0] if isinstance(value, list) else value, dict):
+            if isinstance(value, list):
+                value = value[0]
+            if isinstance(value, dict):
                 return value
         raise RunError("sandbox", f"`{self.program} {arguments[0]}` printed no JSON object")
 
@@ -62,15 +64,19 @@ class Engine:
         """Which of `memory` and `pids` it can limit. Raises RunError if the engine does not work."""
         info = self.json("info", "--format", "{{json .}}")
         # A program named docker may be Podman, so the answer's form decides.
-        if host := info.get("host"):
+        host = info.get("host")
+        if host:
             if host.get("cgroupVersion") == "v1" and host.get("security", {}).get("rootless"):
                 return frozenset()
             return frozenset(host.get("cgroupControllers") or ())
-        if errors := info.get("ServerErrors"):
+        errors = info.get("ServerErrors")
+        if errors:
             raise RunError("sandbox", " ".join(errors))
         if info.get("OSType") != "linux":
             raise RunError("sandbox", "it does not run Linux containers")
-        keys = {"memory": "MemoryLimit", "pids": "PidsLimit"} if info.get("CgroupDriver") != "none" else {}
+        if info.get("CgroupDriver") == "none":
+            return frozenset()
+        keys = {"memory": "MemoryLimit", "pids": "PidsLimit"}
         return frozenset(name for name, key in keys.items() if info.get(key))
 
     def remove(self, name: str) -> None:
@@ -82,7 +88,8 @@ class Engine:
         """The containers of this machine's processes that were killed."""
         listed = self.call("ps", "--all", "--filter", f"label={machine_label()}", "--format", "{{.Names}}")
         for name in listed.stdout.decode(errors="replace").split():
-            if (ours := _NAME.fullmatch(name)) and not is_alive(int(ours[1])):
+            ours = _NAME.fullmatch(name)
+            if ours and not is_alive(int(ours[1])):
                 self.remove(name)
 
 

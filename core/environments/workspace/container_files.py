@@ -11,12 +11,13 @@ import shlex
 import tarfile
 import tempfile
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from decimal import Decimal
 from typing import IO
 
 from misstep.environments.workspace.container import Container
-from misstep.environments.workspace.files import Blocks, Changes, Node, parents, store
+from misstep.environments.workspace.files import Blocks, Changes, Node, blocks_in, parents, store
 from misstep.environments.workspace.git_index import Facts
 from misstep.records.errors import RunError
 
@@ -46,7 +47,8 @@ def fill(container: Container, script: str, stdin: IO[bytes] | None = None) -> s
     """Runs a new container's first script. Returns a time before the ctime of all that is written to it."""
     # The clock of files is coarser than that of `date`.
     with container.output(f"date +%s.%N; sleep 0.02; exec >&2; {script}", stdin) as output:
-        if not re.fullmatch(r"\d+\.\d+", now := output.read().decode(errors="replace").strip()):
+        now = output.read().decode(errors="replace").strip()
+        if not re.fullmatch(r"\d+\.\d+", now):
             raise RunError("sandbox", f"`date` in the container printed {now[:50]!r}")
     return now
 
@@ -101,11 +103,13 @@ def node_of(entry: bytes, names: tuple[str, ...] = ()) -> Node:
     kind, bits = _KINDS[letter], int(mode, 8) | int(user) << _USER_SHIFT | int(group) << _GROUP_SHIFT
     if kind == "file":
         return kind, bits, _nanoseconds(changed), names
-    return kind, bits, _nanoseconds(changed), os.fsdecode(rest) if kind == "link" else None
+    if kind == "link":
+        return kind, bits, _nanoseconds(changed), os.fsdecode(rest)
+    return kind, bits, _nanoseconds(changed), None
 
 
 def aliases(changed: Mapping[str, bytes | None]) -> dict[str, Node]:
-    """Of the paths that are hard links to one written file, each but the first."""
+    """Where a written file has several names, each name but the first is an alias."""
     first: dict[bytes, str] = {}
     written = [(path, e) for path, e in sorted(changed.items()) if e and is_file(e) and b":" in e]
     return {path: ("alias", 0, 0, first[e]) for path, e in written if first.setdefault(e, path) != path}
@@ -138,41 +142,48 @@ def read(
 
 def write(container: Container, image: Listing, changes: Changes, blocks: Blocks) -> str:
     """Fills a new container with changes, which may come from someone else's release."""
-
-    def kind(path: str) -> str | None:
-        node = changes.get(path, path in image and node_of(image[path]))
-        return node[0] if node else None
-
-    def in_a_folder(path: str) -> bool:
-        return all(kind(each) == "folder" for each in parents(path))
-
     new = {path: node for path, node in sorted(changes.items()) if node}
-    for path in changes:
-        proper = "\0" not in path and not {"", ".", ".."} & set(path.split("/"))
-        if not proper or _ENGINES_OWN & {path, *parents(path)} or (path in new and not in_a_folder(path)):
-            raise ValueError(f"the snapshot holds the path {path!r}, which is in none of its folders")
-    for path, node in new.items():
-        if node[0] == "alias" and not (node[3] in new and node[3] < path and kind(node[3]) == "file"):
-            raise ValueError(f"the snapshot has {path!r} as a hard link to none of its files")
-    replaced = [path for path in new if path in image and node_of(image[path])[0] != kind(path)]
-    gone = [path for path in changes.keys() - new.keys() if in_a_folder(path)]
+    _check_paths(image, changes)
+    _check_aliases(new)
+    replaced = [path for path in new if path in image and node_of(image[path])[0] != new[path][0]]
+    gone = [path for path in changes.keys() - new.keys() if _in_a_folder(path, image, changes)]
     # Deletions come last: tar may need a library that the snapshot has in a newer version.
     script = f"{_removal(replaced)}; {_UNPACK}; {_removal(gone)}; {_folder_times(image, changes)}"
-    with tempfile.TemporaryFile() as packed:
-        with tarfile.open(fileobj=packed, mode="w", format=tarfile.PAX_FORMAT) as archive:
-            _pack(archive, new, blocks)
-        packed.seek(0)
+    with _packed(new, blocks) as packed:
         return fill(container, script, packed)
+
+
+def _check_paths(image: Listing, changes: Changes) -> None:
+    for path, node in changes.items():
+        proper = "\0" not in path and not {"", ".", ".."} & set(path.split("/"))
+        homeless = node and not _in_a_folder(path, image, changes)
+        if not proper or homeless or _ENGINES_OWN & {path, *parents(path)}:
+            raise ValueError(f"the snapshot holds the path {path!r}, which is in none of its folders")
+
+
+def _check_aliases(new: Mapping[str, Node]) -> None:
+    for path, (kind, _, _, target) in new.items():
+        if kind == "alias" and not (target in new and target < path and new[target][0] == "file"):
+            raise ValueError(f"the snapshot has {path!r} as a hard link to none of its files")
+
+
+def _node_at(path: str, image: Listing, changes: Mapping[str, Node | None]) -> Node | None:
+    if path in changes:
+        return changes[path]
+    if path in image:
+        return node_of(image[path])
+    return None
+
+
+def _in_a_folder(path: str, image: Listing, changes: Changes) -> bool:
+    above = (_node_at(each, image, changes) for each in parents(path))
+    return all(node and node[0] == "folder" for node in above)
 
 
 def overwrite(container: Container, nodes: Mapping[str, Node], blocks: Blocks) -> None:
     """Files that are there already. They are written in place, so their folders keep their times."""
-    with tempfile.TemporaryFile() as packed:
-        with tarfile.open(fileobj=packed, mode="w", format=tarfile.PAX_FORMAT) as archive:
-            _pack(archive, nodes, blocks)
-        packed.seek(0)
-        with container.output(f"{_UNPACK} --overwrite", packed):
-            pass
+    with _packed(nodes, blocks) as packed, container.output(f"{_UNPACK} --overwrite", packed):
+        pass
 
 
 def first_mismatch(image: Listing, now: Listing, changes: Changes) -> str | None:
@@ -181,31 +192,45 @@ def first_mismatch(image: Listing, now: Listing, changes: Changes) -> str | None
     def facts(node: Node | None) -> object:
         return node and (node[0], node[1], node[0] != "file" and node[3])
 
-    linked = aliases(changed := differences(image, now))
+    changed = differences(image, now)
+    linked = aliases(changed)
     for path in sorted(changed.keys() | changes.keys()):
-        wanted = changes.get(path, node_of(image[path]) if path in image else None)
-        if facts(wanted) != facts(linked.get(path) or (node_of(now[path]) if path in now else None)):
+        if facts(_node_at(path, image, changes)) != facts(_node_at(path, now, linked)):
             return path
     return None
 
 
-def _pack(archive: tarfile.TarFile, nodes: Mapping[str, Node], blocks: Blocks) -> None:
-    names = [name for node in nodes.values() if node[0] == "file" for name in node[3]]
+@contextmanager
+def _packed(nodes: Mapping[str, Node], blocks: Blocks) -> Iterator[IO[bytes]]:
+    """A tar file of the nodes."""
+    names = blocks_in(nodes)
     batches = (names[at : at + _FETCHED_AT_ONCE] for at in range(0, len(names), _FETCHED_AT_ONCE))
     fetched = (block for batch in batches for block in blocks.get(batch))
-    for path, (kind, bits, changed, data) in nodes.items():
-        member, content = tarfile.TarInfo(f"./{path}"), b""
-        member.type, member.mode, member.mtime = _TYPES[kind], bits & 0o7777, int(time.time())
-        member.uid, member.gid = bits >> _USER_SHIFT & 0xFFFFFFFF, bits >> _GROUP_SHIFT
-        if kind in ("link", "alias"):
-            member.linkname = data if kind == "link" else f"./{data}"
-        elif kind == "file":
-            content = b"".join([next(fetched) for _ in data])
-            member.size = len(content)
-        # Earlier snapshots have times for files alone.
-        if changed or kind == "file":
-            member.pax_headers = {"mtime": _seconds(changed)}
-        archive.addfile(member, io.BytesIO(content))
+    with tempfile.TemporaryFile() as packed:
+        with tarfile.open(fileobj=packed, mode="w", format=tarfile.PAX_FORMAT) as archive:
+            for path, node in nodes.items():
+                member, content = _member(path, node), b""
+                if node[0] == "file":
+                    content = b"".join([next(fetched) for _ in node[3]])
+                member.size = len(content)
+                archive.addfile(member, io.BytesIO(content))
+        packed.seek(0)
+        yield packed
+
+
+def _member(path: str, node: Node) -> tarfile.TarInfo:
+    kind, bits, changed, data = node
+    member = tarfile.TarInfo(f"./{path}")
+    member.type, member.mode, member.mtime = _TYPES[kind], bits & 0o7777, int(time.time())
+    member.uid, member.gid = bits >> _USER_SHIFT & 0xFFFFFFFF, bits >> _GROUP_SHIFT
+    if kind == "link":
+        member.linkname = data
+    elif kind == "alias":
+        member.linkname = f"./{data}"
+    # For what is no file, a time of 0 means that none was recorded.
+    if changed or kind == "file":
+        member.pax_headers = {"mtime": _seconds(changed)}
+    return member
 
 
 def _seconds(nanoseconds: int) -> str:
@@ -218,7 +243,7 @@ def _folder_times(image: Listing, changes: Changes) -> str:
     touched |= {path.rpartition("/")[0] for path, node in changes.items() if not node}
     commands = [":"]
     for folder in sorted(touched):
-        node = changes.get(folder, node_of(image[folder]) if folder in image else None)
+        node = _node_at(folder, image, changes)
         if node and node[0] == "folder" and node[2]:
             commands.append(shlex.join(["touch", "-chd", f"@{_seconds(node[2])}", f"/{folder}"]))
     return "; ".join(commands)

@@ -17,7 +17,9 @@ def portable_indexes(container: Container, image: Listing, changes: Changes, blo
 
 def settle_indexes(container: Container, image: Listing, changes: Changes) -> None:
     """In a container that has just been filled with `changes`."""
-    if nodes := _rewritten(container, image, changes, settled, blocks := MemoryBlocks()):
+    blocks = MemoryBlocks()
+    nodes = _rewritten(container, image, changes, settled, blocks)
+    if nodes:
         container_files.overwrite(container, nodes, blocks)
 
 
@@ -42,7 +44,8 @@ def _rewritten(
     def content(path: str) -> bytes:
         return b"".join(held.get(names[path]))
 
-    if not (indexes := indexes_in(nodes, content)):
+    indexes = indexes_in(nodes, content)
+    if not indexes:
         return {}
     facts = container_files.facts_in(container, indexes.values())
     found = changed_indexes(indexes, content, lambda path, noted: change(noted, facts.get(path)))

@@ -53,42 +53,51 @@ def _unpacked(packed: bytes) -> Listing:
 def prepare_image(source: Source, settings: Settings) -> Image:
     """Raises RunError: `environment` if the task is at fault, and `sandbox` if the engine is."""
     engine = settings.engine
-    recipe = source.folder if source.folder and (source.folder / "Dockerfile").is_file() else None
-    if source.image:
-        if not re.fullmatch(r"[A-Za-z0-9][\w.:/@-]*", reference := source.image):
-            raise RunError("environment", f"{reference!r} is not the name of an image")
-        making = ["pull", reference]
-    elif recipe:
-        reference = _tag(recipe)
-        making = [
-            "build",
-            f"--tag={reference}",
-            f"--file={recipe.absolute()}/Dockerfile",
-            str(recipe.absolute()),
-        ]
-    else:
-        raise RunError(
-            "environment",
-            f"{engine.program} needs a Dockerfile or an image. "
-            "Set environment.image, or docker_image in task.toml",
-        )
+    dockerfile = source.folder and source.folder / "Dockerfile"
+    if dockerfile and not dockerfile.is_file():
+        dockerfile = None
+    reference, making = _how_to_make(engine, source.image, dockerfile)
     found = _obtain(engine, reference, making, source.seconds)
     config, layers = found.get("Config") or {}, (found.get("RootFS") or {}).get("Layers")
     variables = _VARIABLES | dict(pair.partition("=")[::2] for pair in config.get("Env") or ())
-    copied = None if recipe else source.folder
-    folder = source.workdir or ("/workspace" if copied else config.get("WorkingDir") or "/")
+    copied = None if dockerfile else source.folder
+    usual = "/workspace" if copied else config.get("WorkingDir")
+    folder = source.workdir or usual or "/"
     name = block_name(json.dumps([layers or found["Id"], variables], sort_keys=True).encode())
-    container = Container(settings, found["Id"])
+    listing = _list_files(settings, found["Id"], reference)
+    packed = zlib.compress(pickle.dumps(listing), 1)
+    return Image(found["Id"], reference, name, ShellState(folder, variables), copied, packed)
+
+
+def _how_to_make(engine: Engine, image: str | None, dockerfile: Path | None) -> tuple[str, list[str]]:
+    """The image's reference, and the engine's arguments that pull or build it."""
+    if image:
+        if not re.fullmatch(r"[A-Za-z0-9][\w.:/@-]*", image):
+            raise RunError("environment", f"{image!r} is not the name of an image")
+        return image, ["pull", image]
+    if dockerfile:
+        folder = dockerfile.parent.absolute()
+        reference = _tag(folder)
+        return reference, ["build", f"--tag={reference}", f"--file={folder}/Dockerfile", str(folder)]
+    raise RunError(
+        "environment",
+        f"{engine.program} needs a Dockerfile or an image. "
+        "Set environment.image, or docker_image in task.toml",
+    )
+
+
+def _list_files(settings: Settings, image: str, reference: str) -> Listing:
+    container = Container(settings, image)
     try:
-        with _task_at_fault(engine, f"{reference} must have bash and GNU coreutils, findutils and tar"):
+        with _task_at_fault(
+            settings.engine, f"{reference} must have bash and GNU coreutils, findutils and tar"
+        ):
             since = container_files.fill(
                 container, "{ tar --no-unquote --version; xargs --version; } >/dev/null"
             )
-            listing = container_files.listing(container, since)
+            return container_files.listing(container, since)
     finally:
         container.remove()
-    packed = zlib.compress(pickle.dumps(listing), 1)
-    return Image(found["Id"], reference, name, ShellState(folder, variables), copied, packed)
 
 
 def _tag(folder: Path) -> str:

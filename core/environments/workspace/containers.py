@@ -2,7 +2,6 @@
 
 import io
 import os
-import shlex
 import shutil
 import threading
 from collections.abc import Iterator, Sequence
@@ -17,7 +16,7 @@ from misstep.environments.workspace.container_images import Image, prepare_image
 from misstep.environments.workspace.files import Blocks, Changes, Node, walk
 from misstep.environments.workspace.process import Ended, Order
 from misstep.environments.workspace.runtime import Limits, Source
-from misstep.environments.workspace.shell import unpacking
+from misstep.environments.workspace.shell import copying
 from misstep.records.errors import InputError, RunError
 
 _START = {
@@ -72,7 +71,8 @@ class Containers:
                     if error.kind == "sandbox":
                         raise
                     self._images[source] = error
-        if isinstance(image := self._images[source], RunError):
+        image = self._images[source]
+        if isinstance(image, RunError):
             raise RunError(image.kind, image.detail)
         return image
 
@@ -82,8 +82,9 @@ class ContainerFiles:
 
     def __init__(self, image: Image, settings: Settings) -> None:
         self.first, self._image, self._settings = image.first, image, settings
-        given = sum(status.st_size for _, status in walk(image.copied)) if image.copied else 0
-        self._room = given + settings.limits.disk_mb * 2**20
+        self._room = settings.limits.disk_mb * 2**20
+        if image.copied:
+            self._room += sum(status.st_size for _, status in walk(image.copied))
         self._container: Container | None = None
         self._since, self._used = "", 0
         self._saved: dict[tuple[str, bytes], tuple[str, ...]] = {}
@@ -107,16 +108,22 @@ class ContainerFiles:
         now = container_files.listing(container, self._since)
         changed = container_files.differences(self._image.listing, now)
         linked = container_files.aliases(changed)
-        files = [(path, e) for path, e in changed.items() if e and is_file(e) and path not in linked]
-        new = container_files.read(container, [f[0] for f in files if f not in self._saved], blocks.put)
-        self._saved = {file: new[file[0]] if file[0] in new else self._saved[file] for file in files}
+        self._read_files(container, {path: e for path, e in changed.items() if path not in linked}, blocks)
         self._changed = set(changed)
-        nodes = {
-            path: node_of(e, self._saved.get((path, e), ())) if e else None for path, e in changed.items()
-        }
-        changes = nodes | linked
+        changes: Changes = dict.fromkeys(changed)
+        for path, entry in changed.items():
+            if entry:
+                changes[path] = linked.get(path) or node_of(entry, self._saved.get((path, entry), ()))
         indexes = container_git.portable_indexes(container, self._image.listing, changes, blocks)
         return self._image.name, changes | indexes
+
+    def _read_files(self, container: Container, changed: dict[str, bytes | None], blocks: Blocks) -> None:
+        """Brings `_saved` up to date. A file that is as in the last snapshot is not read again."""
+        files = [(path, entry) for path, entry in changed.items() if entry and is_file(entry)]
+        unread = [path for path, entry in files if (path, entry) not in self._saved]
+        new = container_files.read(container, unread, blocks.put)
+        known = self._saved | {(path, entry): new[path] for path, entry in files if path in new}
+        self._saved = {file: known[file] for file in files}
 
     def restore(self, image: str, changes: Changes, blocks: Blocks) -> None:
         self._require(image)
@@ -125,13 +132,15 @@ class ContainerFiles:
             self._since = container_files.write(container, listing, changes, blocks)
             container_git.settle_indexes(container, listing, changes)
             now = container_files.listing(container, self._since)
-            if (path := container_files.first_mismatch(listing, now, changes)) is not None:
+            path = container_files.first_mismatch(listing, now, changes)
+            if path is not None:
                 raise RunError("environment", f"{'/' + path!r} was not restored as the snapshot has it")
         self._changed = set(changes)
 
     def original(self, path: str, image: str, blocks: Blocks) -> Node | None:
         self._require(image)
-        if not (entry := self._image.listing.get(path)):
+        entry = self._image.listing.get(path)
+        if not entry:
             return None
         if is_file(entry) and path not in self._originals:
             self._read_originals({path, *self._changed} - self._originals.keys())
@@ -151,9 +160,7 @@ class ContainerFiles:
             )
 
     def _begin(self) -> Container:
-        folder, copied = self._image.first.folder, self._image.copied
-        own = [(each, f"{folder}/{each.name}") for each in sorted(copied.iterdir())] if copied else []
-        script, _, archive = unpacking(own, f"mkdir -p -- {shlex.quote(folder)}").partition(b"\0")
+        script, _, archive = copying(self._image.copied, self._image.first.folder).partition(b"\0")
         with self._new_container() as container:
             self._since = container_files.fill(container, os.fsdecode(script), io.BytesIO(archive))
         return container

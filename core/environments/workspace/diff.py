@@ -15,24 +15,23 @@ Read = Callable[[Sequence[str]], Iterator[bytes]]
 
 def unified(changed: Mapping[str, tuple[Node | None, Node | None]], read: Read) -> str:
     """`changed` has each path's node before and after. Folders, times and Git's own files are left out."""
-    shown = [
-        (path, old, new)
-        for path, (old, new) in sorted(changed.items())
-        if _facts(old) != _facts(new) and "/.git/" not in f"/{path}"
-        if any(node and node[0] != "folder" for node in (old, new))
-    ]
+    shown = [(path, old, new) for path, (old, new) in sorted(changed.items()) if _is_shown(path, old, new)]
     text = ""
     for number, (path, old, new) in enumerate(shown):
         if number == MAX_FILES or len(text) > MAX_CHARACTERS:
             text += f"[{len(shown) - number:,} more files changed]\n"
             break
         one = _of_file("/" + path.replace("\n", "\\n"), old, new, read)
-        text += (
-            one
-            if len(one) <= MAX_CHARACTERS
-            else f"{one[:MAX_CHARACTERS]}\n[the rest of this diff is left out]\n"
-        )
+        if len(one) > MAX_CHARACTERS:
+            one = f"{one[:MAX_CHARACTERS]}\n[the rest of this diff is left out]\n"
+        text += one
     return text.encode(errors="replace").decode()
+
+
+def _is_shown(path: str, old: Node | None, new: Node | None) -> bool:
+    if _facts(old) == _facts(new) or "/.git/" in f"/{path}":
+        return False
+    return any(node and node[0] != "folder" for node in (old, new))
 
 
 def _facts(node: Node | None) -> object:
@@ -53,15 +52,29 @@ def _of_file(path: str, old: Node | None, new: Node | None, read: Read) -> str:
 
 
 def _lines(node: Node | None, read: Read) -> list[str] | None:
-    if node is None or node[0] != "file":
-        if node and node[0] in ("link", "alias"):
-            return [f"[link to {node[3]}]" if node[0] == "link" else f"[hard link to /{node[3]}]"]
-        return [f"[{node[0]}]"] if node and node[0] != "folder" else []
+    """None for a binary or large file."""
+    match node:
+        case None | ("folder", *_):
+            return []
+        case ("link", _, _, target):
+            return [f"[link to {target}]"]
+        case ("alias", _, _, target):
+            return [f"[hard link to /{target}]"]
+        case ("file", _, _, blocks):
+            return _lines_of_file(blocks, read)
+    return [f"[{node[0]}]"]
+
+
+def _lines_of_file(blocks: Sequence[str], read: Read) -> list[str] | None:
+    if len(blocks) > 1:
+        return None
     try:
-        data = b"".join(read(node[3])) if len(node[3]) <= 1 else b"\0"
+        data = b"".join(read(blocks))
     except LookupError:
         return None
     if b"\0" in data or data.count(b"\n") > _MAX_LINES:
         return None
     *lines, last = data.decode(errors="replace").split("\n")
-    return [*lines, f"{last}\n\\ No newline at end of file"] if last else lines
+    if last:
+        lines.append(f"{last}\n\\ No newline at end of file")
+    return lines

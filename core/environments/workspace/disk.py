@@ -9,6 +9,11 @@ from misstep.environments.workspace.files import too_long, walk
 from misstep.sandbox.scratch import remove
 
 
+def usage(folder: Path) -> tuple[int, int]:
+    sizes = [_size(status) for _, status in walk(folder)]
+    return sum(sizes), len(sizes)
+
+
 def measure_and_prune(folder: Path) -> tuple[tuple[int, int], bool]:
     """Removes the paths that are too long for a snapshot, and says whether there were any."""
     size = files = 0
@@ -18,10 +23,14 @@ def measure_and_prune(folder: Path) -> tuple[tuple[int, int], bool]:
             pruned, parent = True, (folder / path).parent
             mode = stat.S_IMODE(parent.stat().st_mode)
             parent.chmod(0o700)
-            (remove if stat.S_ISDIR(status.st_mode) else Path.unlink)(folder / path)
+            if stat.S_ISDIR(status.st_mode):
+                remove(folder / path)
+            else:
+                (folder / path).unlink()
             parent.chmod(mode)
         else:
-            size, files = size + status.st_size * stat.S_ISREG(status.st_mode), files + 1
+            size += _size(status)
+            files += 1
     return (size, files), pruned
 
 
@@ -37,8 +46,13 @@ def usage_so_far(folder: Path) -> tuple[int, int]:
                     # What is moved meanwhile may be met twice.
                     if status.st_ino in sizes and (status.st_nlink == 1 or stat.S_ISDIR(status.st_mode)):
                         continue
-                    size = status.st_size * stat.S_ISREG(status.st_mode)
-                    sizes[status.st_ino], files = sizes.get(status.st_ino, 0) + size, files + 1
+                    size = _size(status)
+                    sizes[status.st_ino] = sizes.get(status.st_ino, 0) + size
+                    files += 1
                     if stat.S_ISDIR(status.st_mode):
                         waiting.append(entry.path)
     return sum(sizes.values()), files
+
+
+def _size(status: os.stat_result) -> int:
+    return status.st_size if stat.S_ISREG(status.st_mode) else 0

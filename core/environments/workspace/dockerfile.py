@@ -4,7 +4,7 @@ import json
 import posixpath
 import re
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,14 +51,29 @@ def instructions(text: str) -> Iterator[Instruction]:
         if not line.strip() or line.lstrip().startswith("#"):
             continue
         while line.rstrip().endswith("\\"):
-            line = line.rstrip()[:-1] + next((x for _, x in lines if x.strip()[:1] not in ("", "#")), "")
+            line = line.rstrip()[:-1] + _next_line(lines)
         word, rest = [*line.split(None, 1), ""][:2]
         flags = (_FLAGS.match(rest) or [""])[0]
-        heredocs = []
-        for tabs, _, end in _HEREDOC.findall(rest) if word.upper() in ("RUN", "COPY") else ():
-            body = iter(lambda: next(lines, (0, end))[1].lstrip("\t" * len(tabs)), end)  # noqa: B023
-            heredocs.append((end, "".join(f"{each}\n" for each in body)))
-        yield Instruction(number, word.upper(), flags.split(), rest[len(flags) :].strip(), heredocs)
+        word, heredocs = word.upper(), []
+        if word in ("RUN", "COPY"):
+            heredocs = [(end, _heredoc(lines, end, bool(dash))) for dash, _, end in _HEREDOC.findall(rest)]
+        yield Instruction(number, word, flags.split(), rest[len(flags) :].strip(), heredocs)
+
+
+def _next_line(lines: Iterator[tuple[int, str]]) -> str:
+    """The next one that is neither empty nor a comment."""
+    return next((line for _, line in lines if line.strip()[:1] not in ("", "#")), "")
+
+
+def _heredoc(lines: Iterator[tuple[int, str]], end: str, strips_tabs: bool) -> str:
+    text = ""
+    for _, line in lines:
+        if strips_tabs:
+            line = line.lstrip("\t")
+        if line == end:
+            break
+        text += f"{line}\n"
+    return text
 
 
 class Builder:
@@ -100,46 +115,51 @@ class Builder:
 
     def _export(self, step: Instruction) -> None:
         name, value = [*step.rest.split(None, 1), ""][:2]
-        old_form = value if value[:1] in "\"'" else f'"{value}"'
-        self._run(f"export {step.rest}" if "=" in name or not value else f"export {name}={old_form}")
+        if "=" in name or not value:
+            self._run(f"export {step.rest}")
+        elif value[0] in "\"'":
+            self._run(f"export {name}={value}")
+        else:
+            self._run(f'export {name}="{value}"')
         names = {word.partition("=")[0] for word in shlex.split(step.rest)}
-        self._arguments = self._arguments | names if step.word == "ARG" else self._arguments - names
+        if step.word == "ARG":
+            self._arguments |= names
+        else:
+            self._arguments -= names
 
     def _copy(self, step: Instruction) -> None:
         *sources, target = map(self._expanded, _as_list(step.rest) or shlex.split(step.rest))
-        if any(flag.startswith("--from") for flag in step.flags) or any("://" in each for each in sources):
-            raise _Refused("copies from elsewhere, which needs `runtime: docker`")
-        found: list[Path | bytes] = [text.encode() for _, text in step.heredocs]
-        found = found or [path for source in sources for path in self._matches(source)]
-        into = target.endswith("/") or len(found) > 1 or not self._status(f"test -d {shlex.quote(target)}")
+        found = self._sources(step, sources)
+        has_folder = any(isinstance(each, Path) and each.is_dir() for each in found)
+        into = target.endswith("/") or len(found) > 1 or has_folder or self._is_folder(target)
         target = posixpath.normpath(posixpath.join(self.state.folder, target))
-        files: list[tuple[Path | bytes, str]] = []
-        for each in found:
-            if isinstance(each, Path) and each.is_dir():
-                files += [(child, f"{target}/{child.name}") for child in sorted(each.iterdir())]
-                into = True
-            elif (
-                isinstance(each, Path)
-                and step.word == "ADD"
-                and re.search(r"\.(tar(\.\w+)?|tgz)$", each.name)
-            ):
-                raise _Refused("unpacks an archive. Use COPY and RUN tar, or `runtime: docker`")
-            else:
-                files.append((each, f"{target}/{each.name}" if into and isinstance(each, Path) else target))
+        files = [placed for each in found for placed in _placed(each, target, into)]
         folder = shlex.quote(target if into else posixpath.dirname(target))
         self._require(self._execute(unpacking(files, f"mkdir -p -- {folder}")))
-        for mode in (flag.removeprefix("--chmod=") for flag in step.flags if flag.startswith("--chmod=")):
-            self._run(shlex.join(["chmod", "-R", mode, "--", *(path for _, path in files)]))
+        self._set_modes(step.flags, [path for _, path in files])
+
+    def _sources(self, step: Instruction, sources: list[str]) -> Sequence[Path | bytes]:
+        if any(flag.startswith("--from") for flag in step.flags) or any("://" in each for each in sources):
+            raise _Refused("copies from elsewhere, which needs `runtime: docker`")
+        if step.heredocs:
+            return [text.encode() for _, text in step.heredocs]
+        found = [path for source in sources for path in self._matches(source)]
+        if step.word == "ADD" and any(map(_is_archive, found)):
+            raise _Refused("unpacks an archive. Use COPY and RUN tar, or `runtime: docker`")
+        return found
+
+    def _set_modes(self, flags: list[str], paths: list[str]) -> None:
+        for flag in flags:
+            if flag.startswith("--chmod="):
+                self._run(shlex.join(["chmod", "-R", flag.removeprefix("--chmod="), "--", *paths]))
 
     def _matches(self, source: str) -> list[Path]:
         pattern = posixpath.normpath(source).lstrip("/")
         if ".." in pattern.split("/"):
             raise _Refused("copies from outside the environment's folder")
         literal = self._context / pattern
-        found = [
-            path.resolve() if path.is_dir() else path
-            for path in ([literal] if literal.exists() else sorted(self._context.glob(pattern)))
-        ]
+        matches = [literal] if literal.exists() else sorted(self._context.glob(pattern))
+        found = [path.resolve() if path.is_dir() else path for path in matches]
         if not found or not all(path.resolve().is_relative_to(self._context) for path in found):
             raise _Refused(f"finds no {source!r} in the environment's folder")
         return found
@@ -147,11 +167,12 @@ class Builder:
     def _expanded(self, text: str) -> str:
         return Template(text).safe_substitute(self.state.variables)
 
-    def _status(self, command: str) -> int:
-        return self._execute(self.state.script(command)).status
+    def _is_folder(self, path: str) -> bool:
+        return not self._execute(self.state.script(f"test -d {shlex.quote(path)}")).status
 
     def _run(self, command: str) -> None:
-        self._require(ended := self._execute(self.state.script(command)))
+        ended = self._execute(self.state.script(command))
+        self._require(ended)
         self.state = self.state.after(ended)
 
     def _require(self, ended: Ended) -> None:
@@ -163,16 +184,31 @@ class Builder:
             )
 
 
+def _placed(source: Path | bytes, target: str, into: bool) -> list[tuple[Path | bytes, str]]:
+    """What is copied, and where to. Of a folder, only the contents are copied."""
+    if isinstance(source, Path) and source.is_dir():
+        return [(child, f"{target}/{child.name}") for child in sorted(source.iterdir())]
+    if isinstance(source, Path) and into:
+        return [(source, f"{target}/{source.name}")]
+    return [(source, target)]
+
+
+def _is_archive(path: Path) -> bool:
+    return not path.is_dir() and bool(re.search(r"\.(tar(\.\w+)?|tgz)$", path.name))
+
+
 def _as_list(text: str) -> list[str] | None:
     with suppress(ValueError):
-        if isinstance(found := json.loads(text), list):
+        found = json.loads(text)
+        if isinstance(found, list):
             return [*map(str, found)]
     return None
 
 
 def _command(step: Instruction) -> str:
     """In a shell of its own, so that it changes neither the folder nor the variables."""
-    if arguments := _as_list(step.rest):
+    arguments = _as_list(step.rest)
+    if arguments:
         return shlex.join(["env", *arguments])
     if _HEREDOC.fullmatch(step.rest):
         return shlex.join(["bash", "-c", step.heredocs[0][1]])

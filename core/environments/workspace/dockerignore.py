@@ -18,9 +18,8 @@ _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 @contextmanager
 def build_context(folder: Path) -> Iterator[Path]:
     """A folder with the files that `COPY` may take."""
-    lists = [
-        file for name in ("Dockerfile.dockerignore", ".dockerignore") if (file := folder / name).is_file()
-    ]
+    candidates = (folder / "Dockerfile.dockerignore", folder / ".dockerignore")
+    lists = [file for file in candidates if file.is_file()]
     if not lists:
         yield folder
         return

@@ -18,10 +18,12 @@ from misstep.environments.workspace.workspace import Workspace
 from misstep.recipe.domains import DomainSpec
 from misstep.records import Task, TaskView
 from misstep.records.errors import InputError, RunError
+from misstep.sandbox.limits import MIB
 from misstep.sandbox.machine import inherited_limit
-from misstep.sandbox.room import MIB, Disk
+from misstep.sandbox.room import Disk
 
 MEMORY_MB, COMMAND_SECONDS = 2048, 120.0
+_SHOWN = [Path("/", name) for name in PROGRAMS]
 
 
 class Workspaces:
@@ -48,13 +50,16 @@ class Workspaces:
             )
         if spec.runtime == "bubblewrap":
             lack = Disk.holding(Path(tempfile.gettempdir())).lack(spec.disk_mb * MIB)
-            if lack := lack or inherited_limit(spec.memory_mb or MEMORY_MB, spec.disk_mb, spec.processes):
+            lack = lack or inherited_limit(spec.memory_mb or MEMORY_MB, spec.disk_mb, spec.processes)
+            if lack:
                 raise InputError(f"This machine cannot give a workspace what it may use: {lack}.")
         self.warnings = self._runtime.check()
 
     def check_unchanged(self, tasks: Sequence[Task]) -> None:
         """For tasks that come from a release."""
-        for task in map(TaskView.of, tasks) if self._harbor else ():
+        if not self._harbor:
+            return
+        for task in map(TaskView.of, tasks):
             if HarborTask.at(self.task_folder(task)).version() != task.context.get(CONTEXT_KEY):
                 raise InputError(
                     f"The task {self.task_folder(task)} has changed since the release was built."
@@ -67,18 +72,17 @@ class Workspaces:
 
     @contextmanager
     def open(self, task: TaskView) -> Iterator[Workspace]:
-        spec, folder = self._spec, self.task_folder(task) if self._harbor else None
+        spec = self._spec
+        folder = self.task_folder(task) if self._harbor else None
         source, seconds, memory, variables = Source(self._files, spec.image), COMMAND_SECONDS, MEMORY_MB, {}
         if folder:
-            if exposure := task_exposure(folder):
+            exposure = task_exposure(folder)
+            if exposure:
                 raise RunError("environment", exposure)
             harbor = HarborTask.at(folder)
             source, own = harbor.source, harbor.settings.environment
-            seconds, memory, variables = (
-                harbor.settings.agent.timeout_sec or seconds,
-                own.memory_mb or memory,
-                own.env,
-            )
+            seconds = harbor.settings.agent.timeout_sec or seconds
+            memory, variables = own.memory_mb or memory, own.env
         limits = Limits(spec.memory_mb or memory, spec.disk_mb, spec.processes)
         with self._runtime.open(source, limits) as sandbox:
             sandbox.first = ShellState(sandbox.first.folder, {**sandbox.first.variables, **variables})
@@ -103,20 +107,26 @@ class Workspaces:
         return task_folders(self._harbor) if self._harbor else {}
 
     def _mounts(self) -> list[Path]:
-        own = installation(self._domain.command, self._folder) if self._domain.command else []
+        """The folders of this machine that a workspace is shown, beyond the machine's programs."""
         named = [*map(self._path, self._spec.mounts)]
-        # A virtual environment needs the Python that it was made with.
-        pythons = [
-            installation([str(each / "bin/python")], each) for each in named if (each / "pyvenv.cfg").exists()
-        ]
-        wanted = [*named, *own, *(path for found in pythons for path in found)]
-        shown = [Path("/", name) for name in PROGRAMS]
+        wanted = list(named)
+        if self._domain.command:
+            wanted += installation(self._domain.command, self._folder)
+        for mount in named:
+            # A virtual environment needs the Python that it was made with.
+            if (mount / "pyvenv.cfg").exists():
+                wanted += installation([str(mount / "bin/python")], mount)
+        self._require_harmless(wanted)
+        unique = list(dict.fromkeys(wanted))
+        return [mount for mount in unique if not any(each in mount.parents for each in (*unique, *_SHOWN))]
+
+    def _require_harmless(self, mounts: Sequence[Path]) -> None:
         # A task's folder may be a link to one elsewhere.
         tasks = [folder.resolve() for folder in self._task_folders.values()]
         hidden = {self._folder.resolve(): "the recipe", Path.home().resolve(): "the home folder"}
         hidden |= dict.fromkeys(tasks, "a task's tests and solution")
         hidden |= private_files(self._domain, self._folder, self._task_file)
-        for mount in wanted:
+        for mount in mounts:
             if not mount.exists():
                 raise InputError(f"environment.mounts: there is no {mount}.")
             real = mount.resolve()
@@ -126,16 +136,10 @@ class Workspaces:
                         f"environment.mounts: {mount} would show {what} to the agent. Name a smaller folder."
                     )
         for path, what in hidden.items():
-            if any(map(path.is_relative_to, shown)):
+            if any(map(path.is_relative_to, _SHOWN)):
                 raise InputError(
                     f"{path} lies among the machine's programs, so the agent would see {what}. Move it."
                 )
-        unique = list(dict.fromkeys(wanted))
-        return [
-            m
-            for m in unique
-            if not any(m != other and m.is_relative_to(other) for other in [*unique, *shown])
-        ]
 
     def _path(self, written: str) -> Path:
         return Path(os.path.normpath(self._folder / Path(written).expanduser()))

@@ -33,7 +33,8 @@ def require_hidden(key: str, shown: Path, private: Private) -> None:
 
     A link within `shown` gives nothing away, since it is not followed out of the workspace.
     """
-    if found := _by_place(shown.resolve(), private) or _by_content(shown.resolve(), private):
+    found = _by_place(shown.resolve(), private) or _by_content(shown.resolve(), private)
+    if found:
         raise InputError(
             f"{key}: {shown} would show {found[1]} to the agent, in {found[0]}. "
             "Move that elsewhere, or name a smaller folder."
@@ -42,7 +43,8 @@ def require_hidden(key: str, shown: Path, private: Private) -> None:
 
 def task_exposure(task: Path) -> str | None:
     """Says so if a Harbor task's own environment holds its tests or its solution."""
-    if found := _by_place((task / "environment").resolve(), _graded_by(task)):
+    found = _by_place((task / "environment").resolve(), _graded_by(task))
+    if found:
         return f"its environment would show {found[1]} to the agent, in {found[0]}"
     return None
 

@@ -4,7 +4,7 @@ No process of the workspace may run meanwhile, since it could swap a folder for 
 """
 
 # Paths are strings here, since pathlib doubles the time that a large tree takes.
-# ruff: noqa: PTH101, PTH102, PTH115, PTH123, PTH211
+# ruff: noqa: PTH101, PTH102, PTH106, PTH108, PTH115, PTH123, PTH211
 
 import errno
 import hashlib
@@ -79,7 +79,8 @@ def store(read: Callable[[int], bytes], put: Callable[[str, bytes], None]) -> tu
     """The names of a file's blocks."""
     names = []
     while block := read(BLOCK_BYTES):
-        put(name := block_name(block), block)
+        name = block_name(block)
+        put(name, block)
         names.append(name)
     return tuple(names)
 
@@ -159,36 +160,42 @@ class Reader:
         first_names: dict[int, str] = {}
         self.opaque, settled = set(), time.time_ns() - _SETTLED_NS
         for path, status in walk(self._folder):
-            bits, mode = stat.S_IFMT(status.st_mode), stat.S_IMODE(status.st_mode)
-            changed = status.st_mtime_ns if self._exact or bits == stat.S_IFREG else 0
             if too_long(path):
                 raise OSError(errno.ENAMETOOLONG, f"a path has more than {MAX_PATH_BYTES:,} bytes")
-            if bits == stat.S_IFREG:
-                if (
-                    self._exact
-                    and status.st_nlink > 1
-                    and first_names.setdefault(status.st_ino, path) != path
-                ):
-                    tree[path] = "alias", 0, 0, first_names[status.st_ino]
-                else:
-                    tree[path] = "file", mode, changed, self._blocks(path, status, put, settled)
-            elif bits == stat.S_IFLNK:
-                tree[path] = "link", 0, changed, os.readlink(f"{self._folder}/{path}")
-            elif bits in (stat.S_IFDIR, stat.S_IFIFO) or (bits == stat.S_IFSOCK and self._exact):
-                tree[path] = _KINDS[bits], mode, changed, None
-                if overlay and bits == stat.S_IFDIR and _is_opaque(f"{self._folder}/{path}", mode):
-                    self.opaque.add(path)
-            elif overlay or self._exact:
-                tree[path] = WHITEOUT
+            if not stat.S_ISREG(status.st_mode):
+                node = self._other_node(path, status, overlay)
+                if node:
+                    tree[path] = node
+            elif self._exact and status.st_nlink > 1 and first_names.setdefault(status.st_ino, path) != path:
+                tree[path] = "alias", 0, 0, first_names[status.st_ino]
+            else:
+                blocks = self._blocks(path, status, put, settled)
+                tree[path] = "file", stat.S_IMODE(status.st_mode), status.st_mtime_ns, blocks
         return tree
+
+    def _other_node(self, path: str, status: os.stat_result, overlay: bool) -> Node | None:
+        """For what is not a regular file."""
+        bits, mode = stat.S_IFMT(status.st_mode), stat.S_IMODE(status.st_mode)
+        changed = status.st_mtime_ns if self._exact else 0
+        if bits == stat.S_IFLNK:
+            return "link", 0, changed, os.readlink(f"{self._folder}/{path}")
+        if overlay and bits == stat.S_IFDIR and _is_opaque(f"{self._folder}/{path}", mode):
+            self.opaque.add(path)
+        if bits in (stat.S_IFDIR, stat.S_IFIFO) or (bits == stat.S_IFSOCK and self._exact):
+            return _KINDS[bits], mode, changed, None
+        if overlay or self._exact:
+            return WHITEOUT
+        return None
 
     def _blocks(
         self, path: str, status: os.stat_result, put: Callable[[str, bytes], None], settled: int
     ) -> tuple[str, ...]:
         signature = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-        if (known := self._known.get(path)) and known[0] == signature:
+        known = self._known.get(path)
+        if known and known[0] == signature:
             return known[1]
-        with readable(whole := f"{self._folder}/{path}", status.st_mode), open(whole, "rb", 0) as file:
+        whole = f"{self._folder}/{path}"
+        with readable(whole, status.st_mode), open(whole, "rb", 0) as file:
             names = _store_file(file.fileno(), status.st_size, put)
         if status.st_ctime_ns < settled:
             self._known[path] = signature, names
@@ -210,11 +217,25 @@ def write(
     check(want)
     kept = {path for path, node in have.items() if path in want and _same(node, want[path])}
     root = f"{folder}/"
+    _delete_others(root, have, kept)
+    _create_all(root, {path: want[path] for path in sorted(want.keys() - kept)}, read)
+    for path in sorted(want, reverse=True):
+        unchanged = path in kept and have[path] == want[path]
+        if want[path][0] == "folder" or not unchanged:
+            _set_time_and_mode(root + path, want[path], in_use and path in kept)
+
+
+def _delete_others(root: str, have: Tree, kept: set[str]) -> None:
     for path in sorted(path for path, node in have.items() if node[0] == "folder" and ~node[1] & 0o700):
         os.chmod(root + path, 0o700)
     for path in sorted(have.keys() - kept, reverse=True):
-        (os.rmdir if have[path][0] == "folder" else os.unlink)(root + path)
-    new = {path: want[path] for path in sorted(want.keys() - kept)}
+        if have[path][0] == "folder":
+            os.rmdir(root + path)
+        else:
+            os.unlink(root + path)
+
+
+def _create_all(root: str, new: Tree, read: Callable[[Sequence[str]], Iterator[bytes]]) -> None:
     blocks = read([name for name in blocks_in(new) if name != _ZEROS_NAME])
     for path, node in new.items():
         if node[0] != "alias":
@@ -222,14 +243,16 @@ def write(
     for path, node in new.items():
         if node[0] == "alias":
             os.link(root + node[3], root + path)
-    for path in sorted(want, reverse=True):
-        kind, mode, changed, _ = node = want[path]
-        if kind in ("alias", "whiteout") or (path in kept and kind != "folder" and have[path] == node):
-            continue
-        if not (in_use and path in kept and kind == "file"):
-            os.utime(root + path, ns=(changed, changed), follow_symlinks=False)
-        if kind != "link":
-            os.chmod(root + path, mode)
+
+
+def _set_time_and_mode(path: str, node: Node, in_use: bool) -> None:
+    kind, mode, changed, _ = node
+    if kind in ("alias", "whiteout"):
+        return
+    if not (in_use and kind == "file"):
+        os.utime(path, ns=(changed, changed), follow_symlinks=False)
+    if kind != "link":
+        os.chmod(path, mode)
 
 
 def check(tree: Tree) -> None:
@@ -268,7 +291,8 @@ def _store_file(fd: int, size: int, put: Callable[[str, bytes], None]) -> tuple[
         if start + BLOCK_BYTES <= size and _next_data(fd, start, size) >= start + BLOCK_BYTES:
             name, block = _ZEROS_NAME, _ZEROS
         else:
-            name = block_name(block := os.pread(fd, min(BLOCK_BYTES, size - start), start))
+            block = os.pread(fd, min(BLOCK_BYTES, size - start), start)
+            name = block_name(block)
         if name not in names[-1:]:
             put(name, block)
         names.append(name)

@@ -49,9 +49,8 @@ class HarborTask:
     def at(cls, folder: Path) -> Self:
         file = folder / "task.toml"
         try:
-            settings = Settings.model_validate(
-                tomllib.loads(file.read_text("utf-8-sig")) if file.exists() else {}
-            )
+            text = file.read_text("utf-8-sig") if file.exists() else ""
+            settings = Settings.model_validate(tomllib.loads(text))
         except ValidationError as error:
             first = error.errors()[0]
             raise InputError(f"{file}: {'.'.join(map(str, first['loc']))}: {first['msg']}.") from None
@@ -72,15 +71,15 @@ class HarborTask:
 
     def version(self) -> str:
         """Changes with the environment, the tests and the settings. The solution plays no part in a run."""
-        trees = [
-            Reader(folder).read(lambda name, block: None) if (folder := self.folder / part).is_dir() else {}
-            for part in ("environment", "tests")
-        ]
-        nodes = [
-            [ascii((p, kind, mode & 0o100, data)) for p, (kind, mode, _, data) in sorted(t.items())]
-            for t in trees
-        ]
+        nodes = [_contents(self.folder / part) for part in ("environment", "tests")]
         return digest(nodes, self.settings.model_dump(exclude={"solution"}, exclude_defaults=True))
+
+
+def _contents(folder: Path) -> list[str]:
+    if not folder.is_dir():
+        return []
+    tree = Reader(folder).read(lambda name, block: None)
+    return [ascii((path, kind, mode & 0o100, data)) for path, (kind, mode, _, data) in sorted(tree.items())]
 
 
 def task_folders(root: Path) -> dict[str, Path]:
@@ -91,7 +90,8 @@ def task_folders(root: Path) -> dict[str, Path]:
     while waiting:
         folder = waiting.pop()
         if any((folder / name).exists() for name in ("task.toml", "instruction.md")):
-            found[root.resolve().name if folder == root else folder.relative_to(root).as_posix()] = folder
+            name = root.resolve().name if folder == root else folder.relative_to(root).as_posix()
+            found[name] = folder
         elif len(folder.relative_to(root).parts) < 3:
             waiting += [child for child in folder.iterdir() if child.is_dir() and child.name[0] != "."]
     if not found:

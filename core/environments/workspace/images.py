@@ -1,7 +1,6 @@
 """Images for bubblewrap: the files that a task's workspaces start with, made once in each process."""
 
 import json
-import shlex
 import threading
 import time
 from collections import Counter, defaultdict
@@ -19,8 +18,8 @@ from misstep.environments.workspace.bubblewrap import (
     SETTINGS,
     Access,
     Launch,
-    usage,
 )
+from misstep.environments.workspace.disk import usage
 from misstep.environments.workspace.dockerfile import Builder
 from misstep.environments.workspace.dockerignore import build_context
 from misstep.environments.workspace.files import BLOCK_BYTES, FOLDER, Blocks, Reader, Tree, block_name
@@ -28,7 +27,7 @@ from misstep.environments.workspace.git_index import portable
 from misstep.environments.workspace.process import Ended, Order
 from misstep.environments.workspace.repositories import LocalFiles
 from misstep.environments.workspace.runtime import MAX_FILES, Limits, Source
-from misstep.environments.workspace.shell import ShellState, unpacking
+from misstep.environments.workspace.shell import ShellState, copying
 from misstep.records.errors import RunError
 from misstep.sandbox import scratch
 
@@ -68,7 +67,11 @@ class Image:
         self.indexes = list(LocalFiles(tree, folder).indexes)
 
     def putter(self, blocks: Blocks) -> Callable[[str, bytes], None]:
-        return lambda name, block: None if name in self._places else blocks.put(name, block)
+        def put_unless_in_image(name: str, block: bytes) -> None:
+            if name not in self._places:
+                blocks.put(name, block)
+
+        return put_unless_in_image
 
     def save(self, blocks: Blocks) -> None:
         """A RUN may give other files on another worker or another day, so what it made is kept."""
@@ -87,7 +90,8 @@ class Image:
     def other(self, name: str, blocks: Blocks) -> "Image":
         """Another build of the same task, from what it saved."""
         tree = tree_of(blocks.get([name])[0])
-        (folder := scratch.new_path()).mkdir()
+        folder = scratch.new_path()
+        folder.mkdir()
         try:
             files.write(folder, {}, tree, lambda names: self.read(names, blocks))
         except BaseException:
@@ -116,14 +120,19 @@ def _places_in(folder: Path, tree: Tree) -> Places:
     }
 
 
-def _locked_blocks(folder: Path, tree: Tree) -> dict[str, bytes]:
-    """Of the files that their owner cannot read. Permissions cannot be lifted once episodes share them."""
+def _locked_files(tree: Tree) -> set[str]:
+    """The files that their owner cannot read."""
     closed = tuple(f"{path}/" for path, node in tree.items() if node[0] == "folder" and ~node[1] & 0o100)
-    locked = {
-        p for p, node in tree.items() if node[0] == "file" and (~node[1] & 0o400 or p.startswith(closed))
-    }
+    return {p for p, node in tree.items() if node[0] == "file" and (~node[1] & 0o400 or p.startswith(closed))}
+
+
+def _locked_blocks(folder: Path, tree: Tree) -> dict[str, bytes]:
+    """Reads the locked files ahead, since their permissions cannot be lifted once episodes share them."""
+    locked = _locked_files(tree)
+    if not locked:
+        return {}
     found: dict[str, bytes] = {}
-    for path, status in files.walk(folder) if locked else ():
+    for path, status in files.walk(folder):
         if path in locked:
             with files.readable(folder / path, status.st_mode), (folder / path).open("rb") as file:
                 files.store(file.read, found.__setitem__)
@@ -162,7 +171,8 @@ class Images:
                         if error.kind == "sandbox":
                             raise
                         self._made[key] = error
-            if isinstance(image := self._made[key], RunError):
+            image = self._made[key]
+            if isinstance(image, RunError):
                 raise RunError(image.kind, image.detail)
             yield image
         finally:
@@ -191,17 +201,19 @@ def with_links(tree: Tree, links: Tree) -> Tree:
 
 
 def without_links(tree: Tree, links: Tree, image: Tree) -> Tree:
-    tree = {path: node for path, node in tree.items() if links.get(path) != node} if links else tree
-    for folder in sorted(
-        {each for path in links for each in files.parents(path)} - image.keys(), reverse=True
-    ):
+    if not links:
+        return tree
+    tree = {path: node for path, node in tree.items() if links.get(path) != node}
+    added = {each for path in links for each in files.parents(path)} - image.keys()
+    for folder in sorted(added, reverse=True):
         if tree.get(folder) == FOLDER and not any(path.startswith(f"{folder}/") for path in tree):
             del tree[folder]
     return tree
 
 
 def build_image(source: Source, limits: Limits, access: Access) -> Image:
-    (folder := scratch.new_path()).mkdir()
+    folder = scratch.new_path()
+    folder.mkdir()
     try:
         links, bare = mount_links(access), skeleton()
         files.write(folder, {}, with_links(bare, links), lambda names: iter(()))
@@ -237,12 +249,8 @@ def _fill(folder: Path, source: Source, limits: Limits, access: Access) -> Shell
             state = Builder(context, state, execute).build(source.folder / "Dockerfile")
     else:
         state = ShellState(source.workdir or "/workspace", state.variables)
-        own = (
-            [(each, f"{state.folder}/{each.name}") for each in sorted(source.folder.iterdir())]
-            if source.folder
-            else []
-        )
-        if (ended := execute(unpacking(own, f"mkdir -p {shlex.quote(state.folder)}"))).status:
+        ended = execute(copying(source.folder, state.folder))
+        if ended.status:
             raise RunError(
                 "environment", f"its files cannot be copied: {ended.stdout.decode(errors='replace')[-300:]}"
             )

@@ -14,8 +14,8 @@ from functools import cache
 from pathlib import Path
 
 from misstep.environments.workspace import files
-from misstep.environments.workspace.bubblewrap import MOUNT_POINTS, PROGRAMS, Access, Launch, program, usage
-from misstep.environments.workspace.disk import measure_and_prune
+from misstep.environments.workspace.bubblewrap import MOUNT_POINTS, PROGRAMS, Access, Launch
+from misstep.environments.workspace.disk import measure_and_prune, usage
 from misstep.environments.workspace.files import WHITEOUT, Blocks, Changes, MemoryBlocks, Node, Reader, Tree
 from misstep.environments.workspace.git_index import Facts, portable, settled
 from misstep.environments.workspace.images import (
@@ -31,6 +31,7 @@ from misstep.environments.workspace.repositories import LocalFiles, with_content
 from misstep.environments.workspace.runtime import MAX_FILES, Limits, Source
 from misstep.records.errors import InputError, RunError
 from misstep.sandbox import scratch
+from misstep.sandbox.bubblewrap import program
 from misstep.sandbox.room import Disk, claimed
 
 _INSTALL = (
@@ -55,7 +56,8 @@ class Bubblewrap:
                     f"{shown} is shown to the agent, and holds other episodes' files in {temporary}. "
                     "Set TMPDIR to a folder outside it."
                 )
-        if problem := _problem(False) if program() else "it is not installed":
+        problem = _problem(False) if program() else "it is not installed"
+        if problem:
             raise InputError(f"A workspace needs bubblewrap, which does not work here: {problem}. {_INSTALL}")
         if self._overlay and (problem := _problem(True)):
             return [f"overlays do not work here ({problem}), so each episode copies its task's files."]
@@ -93,9 +95,8 @@ class Layer(ExitStack):
         with self._outside:
             if self._empty:
                 self.restore(self._image.name, {}, MemoryBlocks())
-        with claimed(
-            max(self._most[0] - self._used[0], 0), lambda: Disk.holding(self._written), order.cancelled
-        ):
+        may_write = max(self._most[0] - self._used[0], 0)
+        with claimed(may_write, lambda: Disk.holding(self._written), order.cancelled):
             with self._outside:
                 self._launch = launch = self._next_launch()
             try:
@@ -110,9 +111,9 @@ class Layer(ExitStack):
         if self._overlay:
             self._require_renamed(ended.stdout)
         removed = f"made a path of more than {files.MAX_PATH_BYTES:,} bytes, which was removed"
-        return replace(
-            ended, exceeded=removed if pruned else ended.exceeded or launch.disk_problem(self._used)
-        )
+        if pruned:
+            return replace(ended, exceeded=removed)
+        return replace(ended, exceeded=ended.exceeded or launch.disk_problem(self._used))
 
     def save(self, blocks: Blocks) -> tuple[str, Changes]:
         image = self._image
@@ -175,10 +176,8 @@ class Layer(ExitStack):
         upper = files.outline(self._written)
         if not any(path.endswith("/index") for path in upper):
             return
-        local, lower = (
-            self._local(self._merged(upper, set())),
-            LocalFiles(self._image.tree, self._image.folder),
-        )
+        local = self._local(self._merged(upper, set()))
+        lower = LocalFiles(self._image.tree, self._image.folder)
 
         def followed(path: str, noted: Facts) -> Facts:
             if path not in upper:
@@ -200,7 +199,8 @@ class Layer(ExitStack):
         self._written.chmod(0o755)
         root = ["--bind", str(self._written), "/"]
         if self._overlay:
-            (work := self._folder / "work").mkdir(exist_ok=True)
+            work = self._folder / "work"
+            work.mkdir(exist_ok=True)
             root = ["--overlay-src", str(self._image.folder), "--overlay", str(self._written), str(work), "/"]
         size, count = self._most
         # A workspace that is over its limit may still be tidied up.
@@ -217,11 +217,10 @@ class Layer(ExitStack):
 
     def _require_renamed(self, output: bytes) -> None:
         """An unprivileged overlay cannot rename its image's folders. That is no mistake of the agent's."""
-        lines = output.splitlines() if _CROSS_DEVICE.search(output) else []
-        for line in filter(_CROSS_DEVICE.search, lines):
-            folders = {
-                path.rpartition("/")[2] for path, node in self._image.tree.items() if node[0] == "folder"
-            }
+        if not _CROSS_DEVICE.search(output):
+            return
+        folders = {path.rpartition("/")[2] for path, node in self._image.tree.items() if node[0] == "folder"}
+        for line in filter(_CROSS_DEVICE.search, output.splitlines()):
             paths = re.findall(r"[\w./@+-]+", line.decode(errors="replace"))
             if b"hard link" not in line and any(Path(path).name in folders for path in paths):
                 raise RunError(
@@ -242,10 +241,9 @@ class Layer(ExitStack):
         image = self._image.tree
         hiding = opaque | {path for path, node in upper.items() if node[0] != "folder"}
         hidden = tuple(f"{path}/" for path in hiding if image.get(path, WHITEOUT)[0] == "folder")
-        shown = (
-            {path: node for path, node in image.items() if not path.startswith(hidden)} if hidden else image
-        )
-        return {path: node for path, node in (shown | upper).items() if node != WHITEOUT}
+        if hidden:
+            image = {path: node for path, node in image.items() if not path.startswith(hidden)}
+        return {path: node for path, node in (image | upper).items() if node != WHITEOUT}
 
     def _upper(self, tree: Tree) -> Tree:
         """An index of git's lies in the upper layer even if it is unchanged, since it is written to."""
@@ -254,17 +252,20 @@ class Layer(ExitStack):
         for path, node in (files.changes_between(self._image.tree, tree) | indexes).items():
             if node and node[0] == "alias" and node[3] in tree:
                 upper[node[3]] = tree[node[3]]
-                upper |= {each: tree[each] for each in files.parents(node[3]) if each in tree}
+                upper |= _folders_above(node[3], tree)
             parent = next(files.parents(path), None)
             if node or parent is None or tree.get(parent, WHITEOUT)[0] == "folder":
-                upper |= {each: tree[each] for each in files.parents(path) if each in tree} | {
-                    path: node or WHITEOUT
-                }
+                upper |= _folders_above(path, tree)
+                upper[path] = node or WHITEOUT
         return upper
 
 
+def _folders_above(path: str, tree: Tree) -> Tree:
+    return {folder: tree[folder] for folder in files.parents(path) if folder in tree}
+
+
 def _sockets_in(have: Tree, want: Tree) -> Tree:
-    """A running program may listen on them. Those in folders that go, go too."""
+    """The sockets to keep, since a running program may listen on them. A socket goes if its folder does."""
     return {
         path: node
         for path, node in have.items()
@@ -285,6 +286,8 @@ def _problem(overlay: bool) -> str | None:
             layer.restore(*layer.save(blocks), blocks)
             if ended.status or layer.execute(Order(b"! test -e /opt -o -e /var/tmp\0", 60)).status:
                 return "deleted files come back"
-    except (RunError, OSError) as error:
-        return error.detail if isinstance(error, RunError) else str(error)
+    except RunError as error:
+        return error.detail
+    except OSError as error:
+        return str(error)
     return None

@@ -35,15 +35,26 @@ def _needed_by(program: Path, depth: int = 4) -> Iterator[Path]:
     if not (depth and program.is_file()):
         return
     yield program
-    if (python := _root_of(program) / "bin/python").is_file():
+    python = _root_of(program) / "bin/python"
+    if python.is_file():
         yield python
+    interpreter = _interpreter_of(program)
+    if interpreter:
+        yield from _needed_by(Path(interpreter), depth - 1)
+
+
+def _interpreter_of(program: Path) -> str | None:
+    """By its #! line. None too if `env` would find the interpreter in any workspace."""
     with program.open("rb") as file:
         first = os.fsdecode(file.readline(300))
-    words = [word for word in first[2:].split() if word[0] != "-"] if first.startswith("#!") else []
-    searched = bool(words) and words[0].endswith("/env")
-    for name in words[searched:][:1]:
-        if not (searched and shutil.which(name, path=PATH)) and (interpreter := shutil.which(name)):
-            yield from _needed_by(Path(interpreter), depth - 1)
+    if not first.startswith("#!"):
+        return None
+    words = [word for word in first[2:].split() if word[0] != "-"]
+    if words and words[0].endswith("/env"):
+        del words[0]
+        if words and shutil.which(words[0], path=PATH):
+            return None
+    return shutil.which(words[0]) if words else None
 
 
 def _links(path: Path) -> Iterator[Path]:
@@ -51,7 +62,8 @@ def _links(path: Path) -> Iterator[Path]:
     yield path
     while path.is_symlink() and path.exists():
         target = Path(os.path.normpath(path.parent / path.readlink()))
-        yield (path := target if target.exists() else path.resolve())
+        path = target if target.exists() else path.resolve()
+        yield path
 
 
 def _is_shown(path: Path) -> bool:

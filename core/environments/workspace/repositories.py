@@ -35,7 +35,8 @@ def indexes_in(tree: Mapping[str, Node | None], content: Content) -> dict[str, s
         elif node[0] == "file" and len(node[3]) <= 1:
             target = os.fsdecode(content(path)).removeprefix("gitdir: ").rstrip("\r\n")
         index = posixpath.normpath(posixpath.join("/", folder, target, "index")).lstrip("/")
-        if (held := tree.get(index)) and held[0] == "file":
+        held = tree.get(index)
+        if held and held[0] == "file":
             found[index] = folder
     return found
 
@@ -43,10 +44,11 @@ def indexes_in(tree: Mapping[str, Node | None], content: Content) -> dict[str, s
 def changed_indexes(
     indexes: Mapping[str, str], content: Content, change: Change
 ) -> Iterator[tuple[str, bytes]]:
-    """Those that come out different."""
+    """The indexes that the change alters, with their new contents."""
     for path, folder in indexes.items():
         old = content(path)
-        if (new := rewritten(old, folder, change)) != old:
+        new = rewritten(old, folder, change)
+        if new != old:
             yield path, new
 
 
@@ -67,7 +69,8 @@ class LocalFiles:
     def content(self, path: str) -> bytes:
         """Empty if its permissions keep it from being read."""
         with suppress(PermissionError):
-            if found := self._find(path):
+            found = self._find(path)
+            if found:
                 return Path(found[0]).read_bytes()
         return b""
 
@@ -82,7 +85,8 @@ class LocalFiles:
         """The indexes in the first folder. Each keeps its time, by which git knows which files to read."""
         for path, data in self.changed(change):
             with suppress(FileNotFoundError):
-                status = (file := self._folders[0] / path).lstat()
+                file = self._folders[0] / path
+                status = file.lstat()
                 file.chmod(0o600)
                 file.write_bytes(data)
                 file.chmod(status.st_mode)

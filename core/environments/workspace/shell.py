@@ -60,7 +60,8 @@ class Result:
     @classmethod
     def of(cls, text: str) -> Self:
         """The inverse of `str`."""
-        if status := _STATUS.search(text):
+        status = _STATUS.search(text)
+        if status:
             return cls(text[: status.start()], int(status[1]))
         return cls("" if text == _NO_OUTPUT else text, 0)
 
@@ -68,7 +69,8 @@ class Result:
         ambiguous = self.output == _NO_OUTPUT or _STATUS.search(self.output)
         if not (self.exit_code or ambiguous):
             return self.output or _NO_OUTPUT
-        return f"{self.output}{chr(10) * bool(self.output)}[exit code {self.exit_code}]"
+        status = f"[exit code {self.exit_code}]"
+        return f"{self.output}\n{status}" if self.output else status
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,8 +80,9 @@ class ShellState:
 
     def script(self, command: str, home: str = "/", telling: bool = False) -> bytes:
         """`home` is where the command runs if its folder is gone. If `telling`, the output says so."""
-        note = '; echo "[the working folder cannot be entered, so this ran in $PWD]"' * telling
-        go_home = f"cd -- {shlex.quote(home)} 2>/dev/null{note}"
+        go_home = f"cd -- {shlex.quote(home)} 2>/dev/null"
+        if telling:
+            go_home += '; echo "[the working folder cannot be entered, so this ran in $PWD]"'
         exports = " ".join(shlex.quote(f"{k}={v}") for k, v in self.variables.items() if _NAME.fullmatch(k))
         steps = [
             "exec 254>&2 2>&1 </dev/null; umask 022; unset -v $(compgen -e) 2>/dev/null",
@@ -96,7 +99,8 @@ class ShellState:
 
     def after(self, ended: Ended) -> Self:
         """A command that was stopped leaves the state as it was."""
-        if not (saved := _saved(ended)):
+        saved = _saved(ended)
+        if not saved:
             return self
         folder, *pairs = map(os.fsdecode, saved.split(b"\0")[:-2])
         folder = folder.removesuffix("\n") or self.folder
@@ -116,16 +120,11 @@ def _saved(ended: Ended) -> bytes:
     return saved if found and saved.endswith(b"\0end\0") else b""
 
 
-FIRST_STATE = os.fsencode(f"exec 254>&2\n{_SAVE}\n__save\0")
-"""A script whose ending gives the state that a shell starts in."""
-
-
 def result_of(ended: Ended, most_characters: int) -> Result:
     text = cut_in_the_middle(ended.stdout, most_characters)
     if ended.exceeded:
-        return Result(
-            f"{text.removesuffix(chr(10))}\n[stopped: the command {ended.exceeded}]".lstrip("\n"), 137
-        )
+        text = text.removesuffix("\n") + f"\n[stopped: the command {ended.exceeded}]"
+        return Result(text.lstrip("\n"), 137)
     return Result(text, ended.status)
 
 
@@ -143,11 +142,20 @@ def unpacking(files: Iterable[tuple[Path | bytes, str]], first: str = ":") -> by
         member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
         return member
 
-    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w") as archive:
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as archive:
         for source, path in files:
             if isinstance(source, bytes):
-                (member := tarfile.TarInfo(path.lstrip("/"))).size = len(source)
+                member = tarfile.TarInfo(path.lstrip("/"))
+                member.size = len(source)
                 archive.addfile(member, io.BytesIO(source))
             else:
                 archive.add(source, path.lstrip("/"), filter=owned_by_root)
     return os.fsencode(f"exec 2>&1; {first} && tar -xpmf - -C /\0") + packed.getvalue()
+
+
+def copying(source: Path | None, target: str) -> bytes:
+    """A script that makes the folder `target`, and puts the contents of `source` in it."""
+    contents = sorted(source.iterdir()) if source else []
+    files = [(each, f"{target}/{each.name}") for each in contents]
+    return unpacking(files, f"mkdir -p -- {shlex.quote(target)}")

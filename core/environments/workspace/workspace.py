@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from misstep.environments.workspace import diff
-from misstep.environments.workspace.files import Blocks, Changes, MemoryBlocks
+from misstep.environments.workspace.files import Blocks, Changes, MemoryBlocks, Node
 from misstep.environments.workspace.layers import Layer
 from misstep.environments.workspace.process import Ended, Order
 from misstep.environments.workspace.runtime import Sandbox
@@ -116,26 +116,27 @@ class Workspace:
             before, after, self._reported = self._reported, self._state, self._state
             if not (wanted and before and after) or before[0] != after[0]:
                 return None
-            old, new = before[1], after[1]
+            image, old, new = after[0], before[1], after[1]
+            # A path that a snapshot does not list is as the image has it.
             paths = [path for path in old.keys() | new.keys() if old.get(path, 0) != new.get(path, 0)]
-            original = {
-                p: self._sandbox.original(p, after[0], self.blocks)
-                for p in paths
-                if p not in old or p not in new
-            }
-            changed = {
-                path: (old.get(path, original.get(path)), new.get(path, original.get(path))) for path in paths
-            }
+            changed = {path: (self._node(image, old, path), self._node(image, new, path)) for path in paths}
             return diff.unified(changed, lambda names: self._sandbox.read(names, self.blocks)) or None
+
+    def _node(self, image: str, changes: Changes, path: str) -> Node | None:
+        if path in changes:
+            return changes[path]
+        return self._sandbox.original(path, image, self.blocks)
 
     def run_script(
         self, folder: Path, path: str, seconds: float, variables: dict[str, str], first: str = ":"
     ) -> Ended:
         """Puts a folder of this machine where `path` lies, and runs `path` in the image's own shell state."""
-        inside, state = shlex.quote(place := path.rpartition("/")[0]), self._sandbox.first
+        place = path.rpartition("/")[0]
+        inside, state = shlex.quote(place), self._sandbox.first
         clear = f"{{ chmod -R u+rwx {inside}; true; }} 2>/dev/null && rm -rf {inside} && {first}"
         with self._lock:
-            if (ended := self._execute(unpacking([(folder, place)], clear), FILE_SECONDS)).status:
+            ended = self._execute(unpacking([(folder, place)], clear), FILE_SECONDS)
+            if ended.status:
                 cause = ended.exceeded or cut_in_the_middle(ended.stdout, 300)
                 raise RunError("sandbox", f"{place} cannot be put in the workspace: {cause}")
             # Bash runs a file without a #! line itself.

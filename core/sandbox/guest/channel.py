@@ -129,6 +129,7 @@ class Channel:
         if tag == "mine":
             return self._borrowed.setdefault(body, Remote(self, body))
         number, name, base = body
-        if not issubclass(base := decode(base, self._resolve), Exception):
+        base = decode(base, self._resolve)
+        if not issubclass(base, Exception):
             raise TypeError(base)
         return self._borrowed.setdefault(number, type(name, (base,), {}))

@@ -21,9 +21,7 @@ def program_in(reply: str, *, stub: str = "", definitions_only: bool = False) ->
     reply = reply.replace("\r\n", "\n")
     if _compiles(reply) and not re.match(r"\s*answer:", reply, re.IGNORECASE):
         return reply
-    fenced = [
-        code for tag, code in _FENCE.findall(reply) if re.fullmatch(r"(?i:py\w*)?", tag) and code.strip()
-    ]
+    fenced = _fenced_python(reply)
     blocks = fenced or [re.sub(r"(?i)\A\s*(?:final )?answer:(?: *\n| *)", "", reply)]
     if definitions_only:
         # Other blocks show how to call the code, or what it prints.
@@ -34,6 +32,10 @@ def program_in(reply: str, *, stub: str = "", definitions_only: bool = False) ->
     return "\n".join(filter(None, programs))
 
 
+def _fenced_python(reply: str) -> list[str]:
+    return [code for tag, code in _FENCE.findall(reply) if re.fullmatch(r"(?i:py\w*)?", tag) and code.strip()]
+
+
 def _readings(block: str, stub: str, among_prose: bool) -> Iterator[str]:
     yield textwrap.dedent(block)
     if stub:
@@ -41,7 +43,8 @@ def _readings(block: str, stub: str, among_prose: bool) -> Iterator[str]:
     if among_prose and (first := _DEFINITION.search(block)):
         code = block[first.start() :]
         yield code
-        if prose := re.search(r"\n\n[A-Z][a-z]*[,:]? [a-z`]", code):
+        prose = re.search(r"\n\n[A-Z][a-z]*[,:]? [a-z`]", code)
+        if prose:
             yield code[: prose.start()]
 
 
@@ -81,7 +84,9 @@ def names_bound(tree: ast.AST) -> set[str]:
 
 def line_of(error: BaseException, filename: str) -> int | None:
     """The innermost line of that file which the error passed through."""
-    line = error.lineno if isinstance(error, SyntaxError) and error.filename == filename else None
+    line = None
+    if isinstance(error, SyntaxError) and error.filename == filename:
+        line = error.lineno
     frame = error.__traceback__
     while frame:
         if frame.tb_frame.f_code.co_filename == filename:
@@ -93,9 +98,12 @@ def line_of(error: BaseException, filename: str) -> int | None:
 def describe(error: BaseException) -> str:
     message = error.msg if isinstance(error, SyntaxError) else str(error)
     line = line_of(error, CODE)
-    return (
-        type(error).__name__ + (f": {clip(message)}" if message else "") + (f" (line {line})" if line else "")
-    )
+    text = type(error).__name__
+    if message:
+        text += f": {clip(message)}"
+    if line:
+        text += f" (line {line})"
+    return text
 
 
 def clip(text: str, length: int = 200) -> str:

@@ -34,7 +34,8 @@ def _may_lend(value: object) -> None:
         raise Broken(f"the tests cannot pass a {type(value).__name__} of their own to the solution")
 
 
-def _failure(job: dict[str, Any], channel: Channel) -> str | None:
+def _load(job: dict[str, Any]) -> tuple[ast.Module, ast.Module, dict[str, Any]]:
+    """Parses the setup and the tests, and runs the setup and the tests' imports in a new namespace."""
     namespace = new_namespace("tests")
     try:
         setup, tests = ast.parse(job["setup"]), ast.parse(job["tests"])
@@ -46,12 +47,18 @@ def _failure(job: dict[str, Any], channel: Channel) -> str | None:
         namespace.update(modules_used(tests) | namespace)
     except Exception as error:
         raise Broken(f"the setup or the tests do not load: {describe(error)}") from error
+    return setup, tests, namespace
+
+
+def _failure(job: dict[str, Any], channel: Channel) -> str | None:
+    setup, tests, namespace = _load(job)
     wanted = _wanted(setup, tests, namespace, job["required"])
     try:
         found = channel.ask("load", wanted)
         if isinstance(found, str):
             return f"The code does not load: {clip(found, 300)}"
-        if missing := [name for name in wanted if name not in found]:
+        missing = [name for name in wanted if name not in found]
+        if missing:
             return f"The code does not define {', '.join(missing)}."
         # Only the names asked for: the solution must not replace `abs` or `math` in the tests.
         namespace.update({name: found[name] for name in wanted})
@@ -96,9 +103,18 @@ def _explain(error: BaseException, source: str, tests: ast.Module) -> str:
         for node in ast.walk(tests)
         if isinstance(node, ast.stmt) and node.lineno <= line <= (node.end_lineno or 0)
     ]
-    test = clip(" ".join((ast.get_source_segment(source, around[-1]) or "").split()), 400) if around else ""
+    test = ""
+    if around:
+        test = clip(" ".join((ast.get_source_segment(source, around[-1]) or "").split()), 400)
+    return _failure_text(error, test)
+
+
+def _failure_text(error: BaseException, test: str) -> str:
     if isinstance(error, Gone):
-        return f"The solution ended before it answered{': ' + test if test else '.'}"
-    if type(error) is AssertionError and test:
+        ending = f": {test}" if test else "."
+        return f"The solution ended before it answered{ending}"
+    if not test:
+        return f"Failed: {describe(error)}"
+    if type(error) is AssertionError:
         return f"Failed: {test}"
-    return f"Failed: {test} ({describe(error)})" if test else f"Failed: {describe(error)}"
+    return f"Failed: {test} ({describe(error)})"

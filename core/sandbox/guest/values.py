@@ -22,8 +22,15 @@ def encode(value: Any, refer: Callable[[Any], Any]) -> Any:
     if issubclass(kind, int):
         number = int.__int__(value)
         return number if number.bit_length() < 64 else ["int", hex(number)]
-    if issubclass(kind, float | str):
-        return float.__float__(value) if issubclass(kind, float) else str.__str__(value)
+    if issubclass(kind, float):
+        return float.__float__(value)
+    if issubclass(kind, str):
+        return str.__str__(value)
+    return _encode_collection(value, refer) or _encode_standard(value, refer) or refer(value)
+
+
+def _encode_collection(value: Any, refer: Callable[[Any], Any]) -> list[Any] | None:
+    kind = type(value)
     if issubclass(kind, tuple) and hasattr(kind, "_fields"):
         return ["namedtuple", [value._fields, [encode(item, refer) for item in value]]]
     for name, base in _SEQUENCES.items():
@@ -32,6 +39,12 @@ def encode(value: Any, refer: Callable[[Any], Any]) -> Any:
     for name, base in _MAPPINGS.items():
         if issubclass(kind, base):
             return [name, [[encode(key, refer), encode(item, refer)] for key, item in value.items()]]
+    return None
+
+
+def _encode_standard(value: Any, refer: Callable[[Any], Any]) -> list[Any] | None:
+    """For the standard library's other types."""
+    kind = type(value)
     name = f"{kind.__module__}.{kind.__name__}"
     if kind in (bytes, bytearray):
         return [kind.__name__, value.hex()]
@@ -43,9 +56,9 @@ def encode(value: Any, refer: Callable[[Any], Any]) -> Any:
         return [name, [value.days, value.seconds, value.microseconds]]
     if name in _ISO + _PRINTED:
         return [name, str(value)]
-    if kind is type and (name := value.__name__) in vars(builtins) and getattr(builtins, name) is value:
-        return ["type", name]
-    return refer(value)
+    if kind is type and vars(builtins).get(value.__name__) is value:
+        return ["type", value.__name__]
+    return None
 
 
 def decode(data: Any, resolve: Callable[[str, Any], Any]) -> Any:
@@ -85,6 +98,9 @@ def overwrite(original: Any, changed: Any) -> None:
     """Give the caller's argument the changes that the other side made to its copy."""
     if isinstance(original, list | bytearray):
         original[:] = changed
-    elif isinstance(original, dict | set | deque):
+    elif isinstance(original, deque):
         original.clear()
-        (original.extend if isinstance(original, deque) else original.update)(changed)
+        original.extend(changed)
+    elif isinstance(original, dict | set):
+        original.clear()
+        original.update(changed)

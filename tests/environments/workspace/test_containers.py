@@ -128,8 +128,7 @@ def test_a_snapshot_is_restored_exactly_in_another_container(tmp_path, engine):
 def test_an_owner_is_saved_and_packed():
     """The stand-in has only one user."""
     node = container_files.node_of(b"f 2750 1000 65534 12.0000000050 0")
-    with tempfile.TemporaryFile() as file, tarfile.open(fileobj=file, mode="w") as archive:
-        container_files._pack(archive, {"a": node}, MemoryBlocks())
+    with container_files._packed({"a": node}, MemoryBlocks()) as file, tarfile.open(fileobj=file) as archive:
         [member] = archive.getmembers()
     assert (member.mode, member.uid, member.gid) == (0o2750, 1000, 65534)
     assert member.pax_headers["mtime"] == "12.000000005"
