@@ -30,10 +30,11 @@ class Abilities:
 
     def notes(self, spec: ModelSpec) -> list[str]:
         """Each way in which requests or counts differ from what the recipe says."""
-        instead = {} if "max_completion_tokens" not in self.refused else {"max_tokens": "it is left out"}
+        instead = dict(_INSTEAD)
+        if "max_completion_tokens" in self.refused:
+            del instead["max_tokens"]
         notes = [
-            f"refuses `{name}`, so {(_INSTEAD | instead).get(name, 'it is left out')}"
-            for name in sorted(self.refused)
+            f"refuses `{name}`, so {instead.get(name, 'it is left out')}" for name in sorted(self.refused)
         ]
         if self.reasoning:
             limit = spec.own_limit or self.room

@@ -121,12 +121,18 @@ class Caller:
         sent: Request | None = None,
     ) -> Reply:
         """`sample` tells apart independent draws of one request. `sent` goes to the engine in its place."""
-        model, values = self.models.by_name[name], alias.values if alias else ()
+        model = self.models.by_name[name]
         key = digest(model.spec.model, orjson.dumps(write_request(request)).decode(), sample)
-        seed = seed_of(model.spec.model, alias.masked, sample) if alias and values else int(key[:8], 16) >> 1
-        episode = alias.episode if alias else None
-        second = digest(model.spec.model, episode, alias.masked, sample) if alias else None
-        if found := self.journalled.get(key) or self.journalled.get(second or ""):
+        seed = int(key[:8], 16) >> 1
+        values: Sequence[str] = ()
+        episode = second = None
+        if alias:
+            episode, values = alias.episode, alias.values
+            second = digest(model.spec.model, episode, alias.masked, sample)
+            if values:
+                seed = seed_of(model.spec.model, alias.masked, sample)
+        found = self.journalled.get(key) or self.journalled.get(second or "")
+        if found:
             stored = orjson.loads(found)
             changes = {old: values[at] for at, old in stored.get("quoted", ()) if at < len(values)}
             return Reply(action_of(stored), stored.get("seed", seed), changes, stored.get("served_by", ""))
@@ -155,7 +161,8 @@ class Caller:
 
     async def embed(self, name: str, fields: dict[str, Any]) -> dict[str, Any]:
         """Passed through: limited and counted, but neither a step nor journalled."""
-        if (engine := self.models.by_name[name].endpoint) is None:
+        engine = self.models.by_name[name].endpoint
+        if engine is None:
             raise InputError(
                 f"Your system asked models.{name} for embeddings, which needs `engine: endpoint`."
             )
@@ -180,6 +187,7 @@ class Caller:
             self.models.budget.charge(model.spec, usage)
             batch = self.models.outbox.batch
             batch.spending.setdefault((name, self.stage), Usage()).add(usage)
-            if partition := self.scope.partition:
+            partition = self.scope.partition
+            if partition:
                 batch.by_partition.setdefault((partition, self.stage, name), Usage()).add(usage)
             model.slots.release()

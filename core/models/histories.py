@@ -13,20 +13,31 @@ def complete_history(messages: list[Json], refusal: str) -> None:
     """Adds, in place, what the refusal says is missing. The provider's own fields are never changed."""
     replies = [message for message in messages if message.get("role") == "assistant"]
     if "thought_signature" in refusal:
-        for call in (reply["tool_calls"][0] for reply in replies if reply.get("tool_calls")):
-            call.setdefault("extra_content", {"google": {"thought_signature": UNSIGNED}})
+        _sign_calls(replies)
     if "reasoning_content" in refusal:
         for reply in replies:
             reply.setdefault("reasoning_content", "")
     if "Tool call id was" in refusal:
-        for call in (call for reply in replies for call in reply.get("tool_calls") or ()):
-            call["id"] = _short(call["id"])
-        for result in (message for message in messages if "tool_call_id" in message):
-            result["tool_call_id"] = _short(result["tool_call_id"])
+        _shorten_ids(messages, replies)
     if "role 'user' after role 'tool'" in refusal:
         for index in reversed(range(1, len(messages))):
             if (messages[index - 1].get("role"), messages[index].get("role")) == ("tool", "user"):
                 messages.insert(index, {"role": "assistant", "content": "OK"})
+
+
+def _sign_calls(replies: list[Json]) -> None:
+    for reply in replies:
+        if reply.get("tool_calls"):
+            reply["tool_calls"][0].setdefault("extra_content", {"google": {"thought_signature": UNSIGNED}})
+
+
+def _shorten_ids(messages: list[Json], replies: list[Json]) -> None:
+    for reply in replies:
+        for call in reply.get("tool_calls") or ():
+            call["id"] = _short(call["id"])
+    for message in messages:
+        if "tool_call_id" in message:
+            message["tool_call_id"] = _short(message["tool_call_id"])
 
 
 def _short(call_id: str) -> str:

@@ -132,7 +132,8 @@ class _Probe:
         # Whether the server allows a reasoning model's room is tried later.
         room = self._model.abilities.room
         self._set(refused=frozenset([*names, *limits]), room=_thinking_budget(spec) + 1)
-        if problem := await self._problem():
+        problem = await self._problem()
+        if problem:
             raise self._no_answer(problem)
         for name in names:
             problem = await self._try(name)
@@ -159,7 +160,8 @@ class _Probe:
     async def _try(self, name: str) -> str | None:
         """Sends this field too, and goes on sending it unless that is a problem."""
         self._set(refused=self._model.abilities.refused - {name})
-        if problem := await self._problem():
+        problem = await self._problem()
+        if problem:
             self._refuse(name)
         return problem
 

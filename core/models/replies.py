@@ -65,21 +65,26 @@ def check_reply(action: Action, *, stops: Sequence[str], opened: bool, limit: st
     `stops` are the stop strings that the server was sent, `opened` says whether the template opened the think
     tag, and `limit` is where to raise the token limit.
     """
-    tokens = action.finish.completion_tokens if action.finish else 0
     unfinished = opened and still_thinking(action)
-    if action.cut and (says_nothing(action) or unfinished):
+    silent = unfinished or says_nothing(action)
+    if silent and action.cut:
         raise RunError("token_limit", f"a reply was cut before its answer began. Raise {limit}")
-    for call in (call for call in action.calls if _PARSER_TOKEN.search(call.name)):
-        raise RunError(
-            "garbled_reply", f"the server's parser left a token in a tool's name: {call.name[:80]!r}"
-        )
-    if not (says_nothing(action) or unfinished) or is_paused(action):
-        return
+    for call in action.calls:
+        if _PARSER_TOKEN.search(call.name):
+            name = call.name[:80]
+            raise RunError("garbled_reply", f"the server's parser left a token in a tool's name: {name!r}")
+    if silent and not is_paused(action):
+        _check_silence(action, unfinished, stops)
+
+
+def _check_silence(action: Action, unfinished: bool, stops: Sequence[str]) -> None:
+    """Raise RunError unless the model itself chose to say nothing."""
     if unfinished or action.reasoning or thinking_of(action.text):
         raise RunError(
             "empty_reply", "a reply held nothing but reasoning. Check the server's reasoning parser"
         )
-    estimated = action.finish is not None and action.finish.estimated
+    finish = action.finish or Finish()
+    tokens, estimated = finish.completion_tokens, finish.estimated
     silence = _TOKENS_OF_SILENCE + max(map(len, stops), default=0) // 2
     if shows_reasoning(action) or (not action.text and (estimated or not 0 < tokens <= silence)):
         counted = "" if estimated else f", and counted {tokens:,} tokens for it"

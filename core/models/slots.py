@@ -50,6 +50,7 @@ class Slots:
 
     def _admit(self) -> None:
         while self._waiting and self.in_use < self.size:
-            if not (turn := heapq.heappop(self._waiting)[2]).done():
+            turn = heapq.heappop(self._waiting)[2]
+            if not turn.done():
                 self.in_use += 1
                 turn.set_result(None)

@@ -19,5 +19,6 @@ def turn_off_telemetry() -> None:
     """Call before importing a dependency: some report on import. Child processes inherit the setting."""
     os.environ.update(_OFF)
     # A notebook may have imported it already, and it reads the variable only then. TRL reports through it.
-    if constants := sys.modules.get("huggingface_hub.constants"):
+    constants = sys.modules.get("huggingface_hub.constants")
+    if constants:
         vars(constants)["HF_HUB_DISABLE_TELEMETRY"] = True

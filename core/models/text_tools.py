@@ -27,7 +27,9 @@ def instructions(tools: Sequence[ToolSchema]) -> str:
     lines = [_HEADING]
     for tool in tools:
         names = list(tool.parameters.get("properties", {}))
-        form = names[0] if len(names) == 1 else "{" + ", ".join(f'"{name}": ...' for name in names) + "}"
+        form = "{" + ", ".join(f'"{name}": ...' for name in names) + "}"
+        if len(names) == 1:
+            form = names[0]
         lines.append(f"{tool.name}({form}) - {tool.description}")
     return "\n".join(lines)
 
@@ -48,7 +50,8 @@ def find_call(text: str, names: Collection[str]) -> tuple[re.Match[str], int] | 
 
 def parse_call(text: str, tools: Sequence[ToolSchema]) -> ToolCall | None:
     by_name = {tool.name: tool for tool in tools}
-    if not (found := find_call(text, by_name)):
+    found = find_call(text, by_name)
+    if not found:
         return None
     opening, end = found
     written = text[opening.end() : end].strip()
@@ -61,8 +64,11 @@ def without_native_tools(request: Request) -> list[dict[str, str]]:
         {"role": "user" if message.role == "tool" else message.role, "content": Action.of(message).content}
         for message in request.messages
     ]
-    if tools := request.options.tools:
-        prompt = messages.pop(0)["content"] + "\n" if messages[0]["role"] == "system" else ""
+    tools = request.options.tools
+    if tools:
+        prompt = ""
+        if messages[0]["role"] == "system":
+            prompt = messages.pop(0)["content"] + "\n"
         messages.insert(0, {"role": "system", "content": prompt + instructions(tools)})
     return messages
 
@@ -98,9 +104,7 @@ def _closing_in_shell(text: str, at: int) -> int | None:
         if token["end"]:
             heredocs.append(token["end"])
         elif token[0] == "\n":
-            for word in heredocs:
-                end = re.compile(rf"^\t*{re.escape(word)}(?=$|[ \t]*\))", re.M).search(text, at)
-                at = end.end() if end else at
+            at = _past_heredocs(text, at, heredocs)
             heredocs.clear()
         elif token["case"] or token[0] == "(":
             opened.append("esac" if token["case"] else ")")
@@ -109,6 +113,14 @@ def _closing_in_shell(text: str, at: int) -> int | None:
         elif token[0] == ")" and not opened:
             return token.start()
     return None
+
+
+def _past_heredocs(text: str, at: int, end_words: list[str]) -> int:
+    for word in end_words:
+        end = re.compile(rf"^\t*{re.escape(word)}(?=$|[ \t]*\))", re.M).search(text, at)
+        if end:
+            at = end.end()
+    return at
 
 
 def _as_json(written: str, parameters: dict[str, Any]) -> str:
@@ -121,6 +133,9 @@ def _as_json(written: str, parameters: dict[str, Any]) -> str:
     names = parameters.get("required") or list(parameters.get("properties", {}))
     if len(names) != 1:
         return written
-    if not isinstance(value, str) and (keyword := re.match(rf"{re.escape(names[0])}\s*=(?!=)\s*", written)):
+    if isinstance(value, str):
+        return json.dumps({names[0]: value})
+    keyword = re.match(rf"{re.escape(names[0])}\s*=(?!=)\s*", written)
+    if keyword:
         return _as_json(written[keyword.end() :], parameters)
-    return json.dumps({names[0]: value if isinstance(value, str) else written})
+    return json.dumps({names[0]: written})

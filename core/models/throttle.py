@@ -51,12 +51,15 @@ class Throttle:
     async def begin(self, tokens: float = 0) -> int:
         """Returns a request's number when it may be sent. `end` must follow."""
         async with self._queue:
-            while (left := self._next() - (now := _now())) > 1e-6:
+            now = _now()
+            while (left := self._next() - now) > 1e-6:
                 self._changed.clear()
                 with suppress(TimeoutError):
                     async with asyncio.timeout(left):
                         await self._changed.wait()
-            self._last_early = self._sent if now < self._paced_until - 1e-6 else self._last_early
+                now = _now()
+            if now < self._paced_until - 1e-6:
+                self._last_early = self._sent
             # The first request after a pause goes alone, since some servers count refused requests too.
             alone = min(self._pause / 2, _ALONE_FOR) if self._sent == self._first_after_slowing else 0
             self._gap *= _NARROWER
@@ -87,8 +90,10 @@ class Throttle:
         """Follows `end`. Requests that were sent before the last slowing do not slow it again."""
         now = _now()
         self._allowed_from = max(self._allowed_from, now + retry_after)
-        self._refusing_since = now + retry_after if self._refusing_since is None else self._refusing_since
-        self._paced_for = _PACED_FOR if number == self._last_early else self._paced_for
+        if self._refusing_since is None:
+            self._refusing_since = now + retry_after
+        if number == self._last_early:
+            self._paced_for = _PACED_FOR
         self._in_flight_when_refused = 0 if self._paced_for else self._in_flight
         if number < self._first_after_slowing:
             return
@@ -100,10 +105,14 @@ class Throttle:
         self._first_after_slowing, self._paced_until = self._sent, now + self._pause
 
     def _next(self) -> float:
-        paced = -math.inf if self._in_flight < self._in_flight_when_refused else self._paced_until
-        return max(paced, self._allowed_from, self._tokens_until)
+        allowed = max(self._allowed_from, self._tokens_until)
+        if self._in_flight < self._in_flight_when_refused:
+            return allowed
+        return max(allowed, self._paced_until)
 
 
 def _after(due: float, now: float, gap: float) -> float:
     """A request that a busy machine sent a little late does not delay the next."""
-    return (due if 0 <= now - due < min(gap, 0.02) else now) + gap
+    if 0 <= now - due < min(gap, 0.02):
+        return due + gap
+    return now + gap

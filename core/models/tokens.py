@@ -1,6 +1,6 @@
 """Estimates tokens from text, and notices a server that cut a prompt without saying so."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from misstep.records import Action, Message, Request
 from misstep.records.errors import RunError
@@ -60,8 +60,5 @@ def prompt_cut(how: str) -> RunError:
 
 def _estimate(message: Message) -> int:
     characters = sum(len(piece) for part in message.parts if part.kind != "image" for piece in part.pieces)
-    return _TOKENS_PER_MESSAGE + characters // CHARACTERS_PER_TOKEN + IMAGE_TOKENS * _images([message])
-
-
-def _images(messages: Sequence[Message]) -> int:
-    return sum(part.kind == "image" for message in messages for part in message.parts)
+    images = len(message.parts_of("image"))
+    return _TOKENS_PER_MESSAGE + characters // CHARACTERS_PER_TOKEN + IMAGE_TOKENS * images

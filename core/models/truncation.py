@@ -29,12 +29,10 @@ class Truncation:
         """`recount` is None for a server that is known to refuse what is too long."""
         estimate = tokens.text_tokens(request.messages)
         cut = counted < tokens.fewest_tokens(request.messages)
-        if (
-            not cut
-            and recount
-            and self._doubtful(request, counted, estimate)
-            and (longer := _longer(request))
-        ):
+        longer = None
+        if recount and not cut and self._doubtful(request, counted, estimate):
+            longer = _longer(request)
+        if recount and longer:
             cut = await recount(longer) == counted
             if not cut:
                 self._largest_whole_estimate = max(self._largest_whole_estimate, estimate)
@@ -53,11 +51,12 @@ class Truncation:
             return False
         if counted < 0.75 * estimate:
             return True
-        # Ollama first leaves out the oldest messages, until the rest fits.
-        *earlier, _ = [
-            message for message in request.messages if message.role != "system"
-        ] or request.messages
-        size = self._window or size
+        return self._may_lack_messages(request, counted, estimate, self._window or size)
+
+    def _may_lack_messages(self, request: Request, counted: int, estimate: int, size: int) -> bool:
+        """Ollama first leaves out the oldest messages, until the rest fits."""
+        spoken = [message for message in request.messages if message.role != "system"]
+        earlier = (spoken or request.messages)[:-1]
         if not earlier or self._largest_count > size:
             return False
         longest = max(tokens.text_tokens([message]) for message in earlier)
@@ -67,7 +66,8 @@ class Truncation:
 def _longer(request: Request) -> Request | None:
     messages = list(request.messages)
     for index, message in enumerate(messages):
-        if message.role == "user" and (texts := message.parts_of("text")):
+        texts = message.parts_of("text")
+        if message.role == "user" and texts:
             parts = [replace(p, pieces=(*p.pieces, _PADDING)) if p is texts[-1] else p for p in message.parts]
             messages[index] = replace(message, parts=tuple(parts))
             return Request(tuple(messages), request.options)

@@ -53,8 +53,13 @@ def arguments_of(spec: ModelSpec) -> list[str]:
 
 
 def _settings(spec: ModelSpec) -> dict[str, str]:
-    """By long name. The arguments overrule the file that `--config` names."""
-    words = [word for each in spec.args for word in (each.split("=", 1) if each.startswith("-") else [each])]
+    """vLLM's settings, by their long names. The arguments overrule the file that `--config` names."""
+    words = []
+    for argument in spec.args:
+        if argument.startswith("-"):
+            words += argument.split("=", 1)
+        else:
+            words.append(argument)
     long = {short: f"{name}-parallel-size" for name, short in _SIZES.items()}
     given = {long.get(k, k.lstrip("-").replace("_", "-")): v for k, v in pairwise(words) if k.startswith("-")}
     if "config" not in given:

@@ -22,7 +22,8 @@ class ByPosition:
         assert episode.snapshots
         self._episode, self._snapshots = episode, episode.snapshots
         self._due: dict[str, dict[int, Entry]] = defaultdict(dict)
-        if fork := episode.fork:
+        fork = episode.fork
+        if fork:
             for step, entry in enumerate(fork.tape):
                 if entry.by_model and entry.began <= fork.tape[fork.step].began:
                     self._due[entry.agent][step] = entry
@@ -48,7 +49,8 @@ class ByPosition:
             if self._episode.fork and self._episode.fork.by_position:
                 # The prompt and the tools are what may have changed, so they are the program's own.
                 own, old = live.messages, taped.request.messages
-                self._history.add(own, sent := (*own[: _first_reply(own)], *old[_first_reply(old) :]))
+                sent = (*own[: _first_reply(own)], *old[_first_reply(old) :])
+                self._history.add(own, sent)
                 return Request(sent, live.options), taped.snapshot, await self._snapshots.diff()
             self._history.add(live.messages, taped.request.messages)
             sampled = self._episode.caller.with_sampling(model, live).options
@@ -71,7 +73,8 @@ class ByPosition:
         """Conversations that run side by side under one name are told apart by what the user said first."""
         due = {step: entry.request for step, entry in self._due[agent].items() if entry.request}
         place = self._place(live)
-        if not (fitting := [step for step, request in due.items() if self._place(request) == place]):
+        fitting = [step for step, request in due.items() if self._place(request) == place]
+        if not fitting:
             raise RunError(
                 "divergence",
                 f"step {next(iter(due))} ({agent}) differs from the tape: "

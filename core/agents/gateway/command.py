@@ -13,7 +13,7 @@ from pathlib import Path
 from misstep.agents.gateway.by_position import ByPosition
 from misstep.agents.gateway.host import GatewayHost, raise_ending
 from misstep.agents.gateway.process import MAX_STDOUT_BYTES, Exit, run_process
-from misstep.agents.gateway.session import HungUp
+from misstep.agents.gateway.session import HungUp, Session
 from misstep.agents.gateway.variables import QUESTION, filled_in, gateway_variables, shared_variables
 from misstep.agents.gateway.workspace_command import run_in_workspace
 from misstep.environments.sqlite import Database
@@ -57,7 +57,8 @@ class CommandSystem:
 
     async def __call__(self, episode: Episode) -> str:
         with self._host.open(episode) as (session, url):
-            session.by_position = ByPosition(episode) if self._spec.in_workspace else None
+            if self._spec.in_workspace:
+                session.by_position = ByPosition(episode)
             running = asyncio.create_task(self._run(episode, url))
             try:
                 while not (running.done() or session.ending):
@@ -68,6 +69,9 @@ class CommandSystem:
                 running.cancel()
                 await asyncio.wait([running])
             await session.settled()
+        return await self._answer(session, running)
+
+    async def _answer(self, session: Session, running: asyncio.Task[Exit]) -> str:
         if not running.cancelled() and running.exception() and not isinstance(session.ending, HungUp):
             raise_ending(session, None)
         ended = None if running.cancelled() else running.result()
@@ -89,7 +93,8 @@ class CommandSystem:
         return shared_variables(self._key_variables) | {"PWD": str(self._folder)}
 
     async def _run(self, episode: Episode, url: str) -> Exit:
-        task, env = episode.task, episode.environment.env if episode.environment else None
+        task = episode.task
+        env = episode.environment.env if episode.environment else None
         if isinstance(env, Workspace):
             return await self._run_in(env, episode, url)
         variables = self._variables | gateway_variables(url) | _task_variables(task)
@@ -134,24 +139,33 @@ class CommandSystem:
             return None
         # Scrubbed before it is cut, since half of a key would not be recognised.
         said = self._scrub(ended.stderr.replace(f"{self._folder}/", "")).strip()[-QUOTED_CHARACTERS:]
-        return RunError("system", f"{self._name} {what}" + (f". Its stderr ends: {said}" if said else ""))
+        if said:
+            what += f". Its stderr ends: {said}"
+        return RunError("system", f"{self._name} {what}")
 
 
 def _find_program(command: Sequence[str], folder: Path) -> str:
     name = command[0]
     if not folder.is_dir():
         raise InputError(f"command: this machine has no folder {folder}. Every node of a cluster needs it.")
-    if not (found := shutil.which(folder / name if os.sep in name else name)):
-        if os.path.isfile(folder / name):  # noqa: PTH113
-            fix = "Make it executable" if os.sep in name else f"Write ./{name}"
-            raise InputError(f"command: cannot run the file {name!r}. {fix}, or name its interpreter first.")
-        where = f"in {folder}" if os.sep in name else "on the PATH"
-        split = " There is no shell: make each argument an item of the list." if " " in name else ""
-        raise InputError(f"command: there is no program {name!r} {where}.{split}")
+    found = shutil.which(folder / name if os.sep in name else name)
+    if not found:
+        raise InputError(f"command: {_why_not_found(name, folder)}")
     for script in command[1:2]:
         if _SCRIPT.fullmatch(script) and not os.path.exists(folder / script):  # noqa: PTH110
             raise InputError(f"command: there is no file {script!r} in {folder}.")
     return str(Path(found).absolute())
+
+
+def _why_not_found(name: str, folder: Path) -> str:
+    if os.path.isfile(folder / name):  # noqa: PTH113
+        fix = "Make it executable" if os.sep in name else f"Write ./{name}"
+        return f"cannot run the file {name!r}. {fix}, or name its interpreter first."
+    where = f"in {folder}" if os.sep in name else "on the PATH"
+    problem = f"there is no program {name!r} {where}."
+    if " " in name:
+        problem += " There is no shell: make each argument an item of the list."
+    return problem
 
 
 def _fits(text: str) -> bool:

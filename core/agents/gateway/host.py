@@ -40,7 +40,8 @@ class GatewayHost:
         """Until the agents are done, or for `at_most` seconds. Raises the ending if they have timed out."""
         timeout = self._spec.timeout
         while not running.done():
-            if (left := timeout - session.idle_for) <= 0:
+            left = timeout - session.idle_for
+            if left <= 0:
                 # One that swallows our refusals and asks on has ended already.
                 stalled = RunError("timeout", f"the system made no call for {timeout:g} s")
                 session.ending = session.ending or stalled

@@ -35,7 +35,8 @@ class Pending:
             return call.name == function, given
 
         self._claimed = False
-        if self._calls and any(fit(best := max(self._calls, key=fit))):
+        best = max(self._calls, key=fit, default=None)
+        if best and any(fit(best)):
             self._calls.remove(best)
             self._claimed = True
 
@@ -47,23 +48,31 @@ class Pending:
     def answered_in(self, messages: Sequence[Message]) -> list[tuple[str, str]]:
         """Tools and their results. Each request repeats the history, so only an awaited result counts."""
         found = []
-        latest = next((message.calls for message in reversed(messages) if message.calls), ())
-        for result, made in reversed(list(_results(messages))) if self._calls else ():
-            # Some programs fill in defaults and tidy commands, so an id that was used once is enough.
-            name = made.name if made and made in latest and self._ids[result.id] == 1 else None
-            same_id = (call for call in self._calls if call.id == result.id)
-            if call := next((call for call in same_id if call.name == name or _is(call, made)), None):
-                self._calls.remove(call)
-                if not self._is_a_step_already(call, result.text):
+        if self._calls:
+            latest = next((message.calls for message in reversed(messages) if message.calls), ())
+            for result, made in reversed(list(_results(messages))):
+                call = self._take(result, made, latest)
+                if call and not self._is_a_step_already(call, result.text):
                     found.append((call.name, result.text))
         if not self._calls:
             self._in_workspace.clear()
         return found[::-1]
 
+    def _take(self, result: Part, made: ToolCall | None, latest: Sequence[ToolCall]) -> ToolCall | None:
+        """Removes and returns the call that awaits this result. `made` is the call as the history has it."""
+        # Some programs fill in defaults and tidy commands, so an id that was used once is enough.
+        name = None
+        if made and made in latest and self._ids[result.id] == 1:
+            name = made.name
+        for call in self._calls:
+            if call.id == result.id and (call.name == name or _is(call, made)):
+                self._calls.remove(call)
+                return call
+        return None
+
     def _is_a_step_already(self, call: ToolCall, result: str) -> bool:
         """Whether one step in the workspace was given all of the call's texts, or gave its result."""
-        asked = _parsed(call.arguments)
-        texts = [v for v in asked.values() if v and isinstance(v, str)] if isinstance(asked, dict) else []
+        texts = _texts_in(call)
         for step in self._in_workspace:
             arguments, output = step[0], step[1].strip()
             given = texts and all(any(text in each for each in arguments) for text in texts)
@@ -87,6 +96,13 @@ def _is(call: ToolCall, made: ToolCall | None) -> bool:
         return True
     asked = _parsed(call.arguments)
     return call.name == made.name and (asked is None or asked == _parsed(made.arguments))
+
+
+def _texts_in(call: ToolCall) -> list[str]:
+    asked = _parsed(call.arguments)
+    if not isinstance(asked, dict):
+        return []
+    return [value for value in asked.values() if value and isinstance(value, str)]
 
 
 def _parsed(arguments: str) -> Any:

@@ -51,7 +51,8 @@ class Gateway:
 
     async def also_serve(self, listener: socket.socket) -> web.SockSite:
         """On a socket of another network namespace, until the site is stopped."""
-        await (site := web.SockSite(await asyncio.shield(self._runner), listener)).start()
+        site = web.SockSite(await asyncio.shield(self._runner), listener)
+        await site.start()
         return site
 
     @contextmanager
@@ -64,7 +65,8 @@ class Gateway:
             del self._sessions[token]
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
-        if (session := self._sessions.get(request.match_info["token"])) is None:
+        session = self._sessions.get(request.match_info["token"])
+        if session is None:
             return _refusal("This episode is over. Use the base_url that this call of your system was given.")
         # Anthropic's clients add a /v1 of their own.
         path = request.match_info["path"].strip("/").removeprefix("v1/")
@@ -72,7 +74,8 @@ class Gateway:
             return _models(session) if path == "models" else _refusal(f"There is no /{path}.", 404)
         call = _Call(session, request, path)
         # The call outlives its client, so that the reply is journalled and its cost counted.
-        self._answering.add(answering := asyncio.create_task(call.answer_or_refuse()))
+        answering = asyncio.create_task(call.answer_or_refuse())
+        self._answering.add(answering)
         answering.add_done_callback(self._answering.discard)
         try:
             return await call.respond(answering)
@@ -120,11 +123,12 @@ class _Call:
             return _refusal(result.message)
         answer = self._streamed
         assert answer
-        events = (
-            [answer.error_event(result.message)] if isinstance(result, _Refused) else answer.stream(result)
-        )
+        if isinstance(result, _Refused):
+            events = answer.error_event(result.message)
+        else:
+            events = b"".join(answer.stream(result))
         await stream.prepare(self._request)
-        await stream.write_eof(b"".join(events))
+        await stream.write_eof(events)
         return stream
 
     async def _answer(self) -> Json | Action:
@@ -140,7 +144,8 @@ class _Call:
         if path in _COUNTED:
             count = await session.episode.count_tokens(session.model_named(body.get("model")), answer.request)
             return {"object": "response.input_tokens", "input_tokens": count}
-        self._streamed = answer if body.get("stream") else None
+        if body.get("stream"):
+            self._streamed = answer
         header = request.headers.get(AGENT_HEADER)
         agent = request.match_info.get("agent") or (header and unquote(header))
         action = await session.reply(body, answer.request, agent)

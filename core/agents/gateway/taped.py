@@ -37,13 +37,15 @@ def tool(function: F) -> F:
 
     @functools.wraps(function)
     def plain(*args: Any, **kwargs: Any) -> Any:
-        if (session := _session(function)) is None:
+        session = _session(function)
+        if session is None:
             return function(*args, **kwargs)
         return call_on_tape(session, function, args, kwargs)
 
     @functools.wraps(function)
     async def awaiting(*args: Any, **kwargs: Any) -> Any:
-        if (session := _session(function)) is None:
+        session = _session(function)
+        if session is None:
             return await function(*args, **kwargs)
         call = TapedCall(session, function, args, kwargs, can_await=True)
         await asyncio.wrap_future(call.begin())
@@ -52,7 +54,10 @@ def tool(function: F) -> F:
                 with call.recording():
                     call.result = await function(*args, **kwargs)
             with call.keeping_state() as keep:
-                call.state = await kept if inspect.isawaitable(kept := keep()) else kept
+                state = keep()
+                if inspect.isawaitable(state):
+                    state = await state
+                call.state = state
         return call.end()
 
     return cast(F, awaiting if inspect.iscoroutinefunction(function) else plain)

@@ -40,7 +40,8 @@ class TapedHistory:
         sent, reply = list(self._latest.get(known, ())), ""
         last_reply = max((at for at, m in enumerate(live) if m.role == "assistant"), default=len(live))
         for at, (content, message) in enumerate(zip(now, live, strict=True)):
-            reply = content if message.role == "assistant" else reply
+            if message.role == "assistant":
+                reply = content
             if at < len(known):
                 continue
             if at >= last_reply and (known or (reply, reply) not in self._sent):
@@ -68,7 +69,9 @@ class TapedHistory:
     def _check(self, rewritten: Message) -> None:
         """The model must not read what the prefix's commands gave this time: the files do not agree."""
         found = _words([rewritten]) & _words(self._made - self._taped)
-        if found and (found := found - _words(self._taped)):
+        if found:
+            found -= _words(self._taped)
+        if found:
             raise RunError(
                 "divergence",
                 f"the program rewrote its history, and kept {min(found)[:80]!r}, which is not on the tape",
@@ -79,7 +82,8 @@ def _turns(messages: Sequence[Message]) -> Iterator[list[int]]:
     """The positions of the opening messages, and then of each reply with what follows it."""
     replies, counts = 0, []
     for message in messages:
-        counts.append(replies := replies + (message.role == "assistant"))
+        replies += message.role == "assistant"
+        counts.append(replies)
     return (list(turn) for _, turn in groupby(range(len(messages)), counts.__getitem__))
 
 

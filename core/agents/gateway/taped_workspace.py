@@ -66,7 +66,8 @@ class TapedWorkspace:
         async def served() -> Any:
             self._require_open()
             with self._session.serving():
-                if isinstance(result := await in_thread(function), Raised):
+                result = await in_thread(function)
+                if isinstance(result, Raised):
                     raise result.error
                 return result
 

@@ -67,9 +67,10 @@ class Agent:
             for call in calls:
                 result = await use_tool(episode, call.name, self.tools.get(call.name), call.arguments)
                 lines.append(f"{call.name}: {result}")
-                messages.append(
-                    Message.result(call.id, result) if action.calls else Message.of("user", lines[-1])
-                )
+                if action.calls:
+                    messages.append(Message.result(call.id, result))
+                else:
+                    messages.append(Message.of("user", lines[-1]))
         return AgentTurn(lines, text, False)
 
     def final_text(self, turn: AgentTurn) -> str:
@@ -87,10 +88,7 @@ class Agent:
         messages = [Message.of("system", prompt)]
         for example in self.spec.examples:
             messages += [Message.of("user", example.input), Message.of("assistant", example.reply)]
-        return make_request(
-            messages,
-            self._schemas if native else (),
-            # With native calls a stop string could cut the server's own call syntax.
-            stop=None if native else self.spec.stop or None,
-            max_tokens=self.spec.max_tokens,
-        )
+        if native:
+            # A stop string could cut the server's own call syntax.
+            return make_request(messages, self._schemas, max_tokens=self.spec.max_tokens)
+        return make_request(messages, stop=self.spec.stop or None, max_tokens=self.spec.max_tokens)

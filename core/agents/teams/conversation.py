@@ -33,7 +33,9 @@ class Conversation:
 
     async def speak(self, agent: Agent, seen: list[str] | None = None) -> AgentTurn:
         """The agent reads the task and the transcript (or just `seen`), and adds to the transcript."""
-        view = "\n".join([self.episode.task.question, *(self.transcript if seen is None else seen)])
+        if seen is None:
+            seen = self.transcript
+        view = "\n".join([self.episode.task.question, *seen])
         turn = await agent.speak(self.episode, view)
         self.transcript += turn.lines
         return turn

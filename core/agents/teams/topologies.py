@@ -85,7 +85,8 @@ async def review(conversation: Conversation) -> str:
         draft = await conversation.conclude(writer)
         if round_ == conversation.team.rounds > 1:
             break  # No review could change the last draft.
-        if test := conversation.team.test:
+        test = conversation.team.test
+        if test:
             arguments = orjson.dumps({test.parameters["required"][0]: draft}).decode()
             conversation.transcript.append(
                 f"{test.name}: {await use_tool(conversation.episode, test.name, test, arguments)}"

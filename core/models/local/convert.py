@@ -62,7 +62,8 @@ def _write_gguf(source: Path, path: Path) -> None:
             print(f"> quantising, {done} of {len(tensors)} tensors", flush=True)
         with safe_open(file, "np") as weights:
             tensor = weights.get_tensor(key)
-        if count := heads.get(key.split(".")[-2]):
+        count = heads.get(key.split(".")[-2])
+        if count:
             # GGUF interleaves the two rotary halves of each head.
             tensor = tensor.reshape(count, 2, -1, tensor.shape[-1]).swapaxes(1, 2).reshape(tensor.shape)
         name = names.get_name(key, try_suffixes=(".weight",)) or key

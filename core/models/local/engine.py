@@ -88,7 +88,8 @@ class LocalEngine:
         finish = Finish("length" if cut else "end", None, length, len(tokens))
         for stop in config.stop_strings:
             text = text.split(stop)[0]
-        if call := parse_call(text, request.options.tools):
+        call = parse_call(text, request.options.tools)
+        if call:
             return Action("", (replace(call, id=f"call_{seed or 0:x}"),), finish=finish)
         return Action(text, finish=finish)
 
@@ -100,12 +101,15 @@ class LocalEngine:
         wanted = fields.get("max_completion_tokens") or fields.get("max_tokens") or room
         config.max_new_tokens = min(wanted, room)
         config.rng_seed = seed
-        if temperature := fields.get("temperature"):
+        temperature = fields.get("temperature")
+        if temperature:
             config.do_sample, config.temperature = True, temperature
             config.top_p = fields.get("top_p") or 1.0
-        if stop := fields.get("stop"):
+        stop = fields.get("stop")
+        if stop:
             config.stop_strings = {stop} if isinstance(stop, str) else set(stop)
-        if schema := (fields.get("response_format") or {}).get("json_schema", {}).get("schema"):
+        schema = (fields.get("response_format") or {}).get("json_schema", {}).get("schema")
+        if schema:
             structure = self._genai.StructuredOutputConfig()
             structure.json_schema = json.dumps(schema)
             config.structured_output_config = structure

@@ -16,7 +16,9 @@ def write_request(request: Request) -> Json:
 
 def translated(fields: Json, source: str, target: str) -> Json:
     """All of a request but its messages. Raises InputError for a field that `target` cannot express."""
-    return fields if source == target else PROTOCOLS[target].from_chat(PROTOCOLS[source].to_chat(fields))
+    if source == target:
+        return fields
+    return PROTOCOLS[target].from_chat(PROTOCOLS[source].to_chat(fields))
 
 
 def edited(original: Action, text: str, calls: tuple[ToolCall, ...]) -> Action:

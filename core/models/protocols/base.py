@@ -5,6 +5,7 @@ import re
 import string
 import typing
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +13,7 @@ import orjson
 
 from misstep.models.protocols.layout import provider_of
 from misstep.records.errors import InputError
-from misstep.records.messages import Action, Finish, Message, Options, Request, ToolCall, ToolSchema
+from misstep.records.messages import Action, Finish, Message, Options, Part, Request, ToolCall, ToolSchema
 
 Json = dict[str, Any]
 UNSIGNED = "unsigned"
@@ -63,7 +64,8 @@ class Protocol(typing.Protocol):
 
 def make_options(protocol: str, fields: Json, tools: Iterable[ToolSchema]) -> Options:
     temperature = fields.get("temperature")
-    temperature = temperature if isinstance(temperature, int | float) else None
+    if not isinstance(temperature, int | float):
+        temperature = None
     return Options(protocol, orjson.dumps(fields).decode(), tuple(tools), temperature)
 
 
@@ -74,11 +76,12 @@ def reply_with(protocol: str, wire: Any, message: Message) -> Action:
 
 
 def came_in(message: Message, protocol: str) -> bool:
-    """If not, it is written from its parts, which must all be of a kind that every protocol has."""
+    """Whether the message came in this protocol. Raises InputError if not, and it cannot be translated."""
     if message.provider and message.provider.protocol == protocol:
         return True
-    for part in message.parts_of("other"):
-        raise untranslatable(f"content of type {part.name!r}")
+    others = message.parts_of("other")
+    if others:
+        raise untranslatable(f"content of type {others[0].name!r}")
     return False
 
 
@@ -86,6 +89,13 @@ def joined_text(message: Message) -> str:
     """A reply's blocks are pieces of one text. Those of a prompt are paragraphs."""
     gap = "" if message.role == "assistant" else "\n\n"
     return gap.join(part.text for part in message.parts_of("text"))
+
+
+def result_parts(call_id: str, content: Iterable[Part]) -> list[Part]:
+    """A tool's result, which holds the content's texts, and then the content's other parts."""
+    parts = list(content)
+    text = "\n".join(part.text for part in parts if part.kind == "text")
+    return [Part.of("tool_result", text, call_id), *(part for part in parts if part.kind != "text")]
 
 
 def id_like(example: str, salt: object) -> str:
@@ -123,18 +133,20 @@ def as_text(value: Any) -> str:
 
 def as_object(arguments: str) -> Json:
     """Arguments that are no JSON object are wrapped in one, because servers refuse them in a history."""
-    try:
+    with suppress(ValueError):
         value = orjson.loads(arguments or "{}")
-    except ValueError:
-        value = None
-    return value if isinstance(value, dict) else {"invalid_json": arguments}
+        if isinstance(value, dict):
+            return value
+    return {"invalid_json": arguments}
 
 
 def well_formed(arguments: Any) -> Any:
     if not isinstance(arguments, str):
         return arguments
     value = as_object(arguments)
-    return as_text(value) if not arguments or value == {"invalid_json": arguments} else arguments
+    if not arguments or value == {"invalid_json": arguments}:
+        return as_text(value)
+    return arguments
 
 
 def count_of(usage: Json, *path: str) -> int:

@@ -56,7 +56,9 @@ def make_request(
     messages: Sequence[Message], tools: Sequence[ToolSchema] = (), limit_set_by: str = "", **settings: Any
 ) -> Request:
     """A request of Misstep's own. Settings have this protocol's names, and None leaves one out."""
-    fields: Json = {"messages": None} | ({"tools": [*map(_tool_json, tools)]} if tools else {})
+    fields: Json = {"messages": None}
+    if tools:
+        fields["tools"] = [*map(_tool_json, tools)]
     options = options_of(fields | {name: value for name, value in settings.items() if value is not None})
     return Request(tuple(messages), replace(options, limit_set_by=limit_set_by))
 
@@ -82,22 +84,9 @@ def write_request(request: Request) -> Json:
 
 
 def read_message(wire: Json) -> Message:
-    role, content = _ROLES.get(wire["role"], "user"), wire.get("content")
-    thought = next((wire[key] for key in _REASONING if wire.get(key) and isinstance(wire[key], str)), None)
-    parts = [Part.of("reasoning", thought)] if thought else []
-    if role == "tool":
-        parts.append(Part.of("tool_result", text_of(content), str(wire.get("tool_call_id") or "")))
-        inner = map(_read_part, content) if isinstance(content, list) else ()
-        parts += (part for part in inner if part.kind != "text")
-    elif isinstance(content, list):
-        parts += map(_read_part, content)
-    elif text := text_of(content):
-        parts.append(Part.of("text", text))
-    for call in wire.get("tool_calls") or ():
-        function = call.get("function") or {}
-        arguments = as_text(function.get("arguments") or "")
-        parts.append(Part.of("tool_call", arguments, str(call.get("id") or ""), function.get("name") or ""))
-    message = Message(role, tuple(parts))
+    role = _ROLES.get(wire["role"], "user")
+    calls = map(_read_call, wire.get("tool_calls") or ())
+    message = Message(role, (*_read_reasoning(wire), *_read_content(role, wire), *calls))
     if not message.parts_of("other") and orjson.dumps(write_message(message)) == orjson.dumps(wire):
         return message
     return replace(message, provider=provider_of(NAME, wire, message))
@@ -112,7 +101,8 @@ def write_message(message: Message) -> Json:
     wire = {"role": message.role, "content": joined_text(message)}
     if message.parts_of("image"):
         wire["content"] = [_write_part(part) for part in message.parts_of("text", "image")]
-    if calls := message.calls:
+    calls = message.calls
+    if calls:
         wire["content"] = wire["content"] or None
         wire["tool_calls"] = [
             {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
@@ -151,7 +141,8 @@ def edit(original: Action, text: str, calls: tuple[ToolCall, ...]) -> Action:
     old, new = write_message(original.message), write_message(Action(text, calls).message)
     for own, earlier in zip(new.get("tool_calls", ()), old.get("tool_calls", ()), strict=False):
         own |= _others(earlier, *own)
-    if thinking := _thinking_chunks(old["content"]):
+    thinking = _thinking_chunks(old["content"])
+    if thinking:
         new["content"] = [*thinking, {"type": "text", "text": text}]
     return _action_of(new | _others(old, "role", "content", "tool_calls"))
 
@@ -171,7 +162,8 @@ def own_fields(message: Message) -> int:
 def as_sent(body: Json) -> Json:
     for message in body["messages"]:
         for call in message.get("tool_calls") or ():
-            if function := call.get("function"):
+            function = call.get("function")
+            if function:
                 function["arguments"] = well_formed(function.get("arguments") or "")
     return body
 
@@ -200,32 +192,45 @@ def text_of(content: Any) -> str:
 
 
 def _written(messages: Sequence[Message]) -> list[Json]:
-    """Here a result holds no image, and many chat templates take only one system message, the first."""
+    """In this protocol a tool's result holds no image, so a user's message with the images follows."""
     wires: list[Json] = []
     for role, group in groupby(messages, lambda message: message.role):
         images: list[Part] = []
         for message in group:
-            wire, translated = write_message(message), message.provider and message.provider.protocol != NAME
+            translated = message.provider and message.provider.protocol != NAME
             if translated and role == "system" and wires:
-                if wires[-1]["role"] == "system":
-                    wire["content"] = f"{text_of(wires.pop()['content'])}\n\n{joined_text(message)}"
-                else:
-                    wire["role"] = "user"
-            images += message.parts_of("image") if translated and role == "tool" else ()
-            wires.append(wire)
-        wires += [write_message(Message("user", tuple(images)))] if images else ()
+                _add_late_system_message(wires, message)
+            else:
+                wires.append(write_message(message))
+            if translated and role == "tool":
+                images += message.parts_of("image")
+        if images:
+            wires.append(write_message(Message("user", tuple(images))))
     return wires
+
+
+def _add_late_system_message(wires: list[Json], message: Message) -> None:
+    """Many chat templates take only one system message, the first."""
+    wire = write_message(message)
+    if wires[-1]["role"] == "system":
+        wire["content"] = f"{text_of(wires.pop()['content'])}\n\n{joined_text(message)}"
+    else:
+        wire["role"] = "user"
+    wires.append(wire)
 
 
 def _action_of(wire: Json) -> Action:
     message = read_message(wire)
-    return reply_with(NAME, wire, message) if message.provider else Action.of(message)
+    if message.provider:
+        return reply_with(NAME, wire, message)
+    return Action.of(message)
 
 
 def _thinking_chunks(content: Any) -> list[Json]:
     """Mistral gives reasoning as parts of the content."""
-    parts = content if isinstance(content, list) else ()
-    return [part for part in parts if isinstance(part, dict) and part.get("type") == "thinking"]
+    if not isinstance(content, list):
+        return []
+    return [part for part in content if isinstance(part, dict) and part.get("type") == "thinking"]
 
 
 def _as_history(reply: Json) -> Json:
@@ -243,7 +248,9 @@ def _as_history(reply: Json) -> Json:
         | _others(call, "id", "type", "function", "index")
         for index, call in enumerate(reply.get("tool_calls") or ())
     ]
-    said = {"content": text or None, "tool_calls": calls} if calls else {"content": text}
+    said: Json = {"content": text}
+    if calls:
+        said = {"content": text or None, "tool_calls": calls}
     if _thinking_chunks(reply.get("content")):
         said["content"] = reply["content"]
     return {"role": "assistant"} | said | _others(reply, "role", "content", "tool_calls", "refusal")
@@ -253,12 +260,38 @@ def _others(wire: Json, *known: str) -> Json:
     return {key: value for key, value in wire.items() if value and key not in known}
 
 
+def _read_reasoning(wire: Json) -> list[Part]:
+    for key in _REASONING:
+        if wire.get(key) and isinstance(wire[key], str):
+            return [Part.of("reasoning", wire[key])]
+    return []
+
+
+def _read_content(role: MessageRole, wire: Json) -> list[Part]:
+    content, parts = wire.get("content"), []
+    if isinstance(content, list):
+        parts = [*map(_read_part, content)]
+    elif text := text_of(content):
+        parts = [Part.of("text", text)]
+    if role != "tool":
+        return parts
+    result = Part.of("tool_result", text_of(content), str(wire.get("tool_call_id") or ""))
+    return [result, *(part for part in parts if part.kind != "text")]
+
+
+def _read_call(call: Json) -> Part:
+    function = call.get("function") or {}
+    arguments = as_text(function.get("arguments") or "")
+    return Part.of("tool_call", arguments, str(call.get("id") or ""), function.get("name") or "")
+
+
 def _read_part(part: Any) -> Part:
     if isinstance(part, str) or isinstance(part.get("text"), str):
         return Part.of("text", text_of([part]))
     if part.get("type") == "thinking":
         return Part.of("reasoning", text_of(part.get("thinking")))
-    if image := part.get("image_url"):
+    image = part.get("image_url")
+    if image:
         return Part.of("image", image if isinstance(image, str) else image["url"])
     return Part.of("other", "", name=str(part.get("type")))
 

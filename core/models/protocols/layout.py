@@ -24,7 +24,8 @@ def provider_of(protocol: str, wire: Any, message: Message) -> Provider:
             return [hollow(item, key) for item in value]
         if not isinstance(value, str):
             return value
-        if key not in _NEVER_A_TEXT and (name := names[key.endswith("id")].get(value)):
+        name = names[key.endswith("id")].get(value)
+        if name and key not in _NEVER_A_TEXT:
             return _MARK + name
         return _MARK + value if value.startswith(_MARK) else value
 
@@ -44,7 +45,9 @@ def as_it_came(message: Message) -> Any:
         if not (isinstance(value, str) and value.startswith(_MARK)):
             return value
         name = value[1:]
-        return name if name.startswith(_MARK) else texts.get(name) or ids.get(name, "")
+        if name.startswith(_MARK):
+            return name
+        return texts.get(name) or ids.get(name, "")
 
     return fill(orjson.loads(message.provider.layout))
 
@@ -57,7 +60,9 @@ def with_texts_changed(provider: Provider, change: Callable[[str], str]) -> Prov
             return {name: changed(item, name) for name, item in value.items()}
         if isinstance(value, list):
             return [changed(item, key) for item in value]
-        return change(value) if key == "text" and isinstance(value, str) and value[:1] != _MARK else value
+        if key == "text" and isinstance(value, str) and not value.startswith(_MARK):
+            return change(value)
+        return value
 
     return Provider(provider.protocol, orjson.dumps(changed(orjson.loads(provider.layout), "")).decode())
 

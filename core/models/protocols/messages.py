@@ -18,6 +18,7 @@ from misstep.models.protocols.base import (
     make_options,
     refuse_other_fields,
     reply_with,
+    result_parts,
     take,
     untranslatable,
     well_formed,
@@ -53,8 +54,10 @@ def options_of(body: Json) -> Options:
 
 
 def read_request(body: Json) -> Request:
-    system = [{"role": "system", "content": body["system"]}] if body.get("system") else []
-    wires = [wire for turn in (*system, *body["messages"]) for wire in _results_apart(turn)]
+    turns = body["messages"]
+    if body.get("system"):
+        turns = [{"role": "system", "content": body["system"]}, *turns]
+    wires = [wire for turn in turns for wire in _results_apart(turn)]
     return Request(tuple(map(read_message, wires)), options_of(body))
 
 
@@ -62,27 +65,41 @@ def write_request(request: Request) -> Json:
     system: list[Any] = []
     turns: list[Json] = []
     for message in request.messages:
-        wire = write_message(message)
         if message.role == "system" and not turns:
-            system.append(wire["content"])
-        elif came_in(message, NAME) and "role" in wire:
-            turns.append(wire)
-        elif wire["content"]:
-            # The results of parallel calls must stand in one message.
-            role = "assistant" if message.role == "assistant" else "user"
-            if turns and turns[-1]["role"] == role:
-                turns[-1]["content"] = [*_blocks(turns[-1]["content"]), *_blocks(wire["content"])]
-            else:
-                turns.append({"role": role, "content": wire["content"]})
+            system.append(write_message(message)["content"])
+        else:
+            _add_turn(turns, message)
     prompt = system[0] if len(system) == 1 else [block for each in system for block in _blocks(each)]
-    return request.options.body | ({"system": prompt} if prompt else {}) | {"messages": turns}
+    body = request.options.body
+    if prompt:
+        body = body | {"system": prompt}
+    return body | {"messages": turns}
+
+
+def _add_turn(turns: list[Json], message: Message) -> None:
+    wire = write_message(message)
+    if came_in(message, NAME) and "role" in wire:
+        turns.append(wire)
+        return
+    if not wire["content"]:
+        return
+    role = "assistant" if message.role == "assistant" else "user"
+    # The results of parallel calls must stand in one message.
+    if turns and turns[-1]["role"] == role:
+        turns[-1]["content"] = [*_blocks(turns[-1]["content"]), *_blocks(wire["content"])]
+    else:
+        turns.append({"role": role, "content": wire["content"]})
 
 
 def read_message(wire: Json) -> Message:
     wire = _with_inputs(wire, as_text)
     parts = tuple(part for block in _blocks(wire["content"]) for part in _read_block(block))
-    role: MessageRole = wire["role"] if wire.get("role") in ("system", "assistant") else "user"
-    message = Message("tool" if parts and parts[0].kind == "tool_result" else role, parts)
+    role: MessageRole = "user"
+    if parts and parts[0].kind == "tool_result":
+        role = "tool"
+    elif wire.get("role") in ("system", "assistant"):
+        role = wire["role"]
+    message = Message(role, parts)
     return replace(message, provider=provider_of(NAME, wire, message))
 
 
@@ -126,7 +143,10 @@ def read_reply(reply: Json, counted: Finish) -> Action:
 def edit(original: Action, text: str, calls: tuple[ToolCall, ...]) -> Action:
     """A new block has the fields that the server gives such blocks, and arguments in the usual spacing."""
     old = reply_blocks(original)
-    usual = {block["type"]: block | ({"citations": None} if "citations" in block else {}) for block in old}
+    usual = {block["type"]: dict(block) for block in old}
+    for block in usual.values():
+        if "citations" in block:
+            block["citations"] = None
     kept = [block for block in old if block["type"] not in ("text", "tool_use")]
     said = [usual.get(block["type"], {}) | block for block in reply_blocks(Action(text, calls))]
     action = _action_of([*kept, *said])
@@ -146,8 +166,9 @@ def as_sent(body: Json) -> Json:
     """Thinking allows no sampling settings."""
     if asks_for_thinking(body):
         take(body, "temperature", "top_p")
-    for turn in (turn for turn in body["messages"] if isinstance(turn["content"], list)):
-        turn["content"] = [block for block in turn["content"] if block.get("signature") != UNSIGNED]
+    for turn in body["messages"]:
+        if isinstance(turn["content"], list):
+            turn["content"] = [block for block in turn["content"] if block.get("signature") != UNSIGNED]
     _drop_extra_cache_marks(body)
     return body
 
@@ -159,64 +180,100 @@ def asks_for_thinking(body: Json) -> bool:
 def take_schema(fields: Json) -> Json | None:
     config = dict(fields.pop("output_config", None) or {})
     wanted = config.pop("format", None) or fields.pop("output_format", None)
-    fields |= {"output_config": config} if config else {}
+    if config:
+        fields["output_config"] = config
     return wanted["schema"] if wanted else None
 
 
 def to_chat(fields: Json) -> Json:
     left = dict(fields)
     body = take(left, "max_tokens", "temperature", "top_p", "top_k", stop_sequences="stop")
-    if tools := left.pop("tools", None):
+    tools, choice = left.pop("tools", None), left.pop("tool_choice", None)
+    if tools:
         body["tools"] = [*map(_chat_tool, tools)]
-    if choice := left.pop("tool_choice", None):
+    if choice:
         named = {"type": "function", "function": {"name": choice.get("name")}}
         body["tool_choice"] = _CHOICES.get(choice["type"], named)
-        body |= {"parallel_tool_calls": False} if choice.get("disable_parallel_tool_use") else {}
-    if schema := take_schema(left):
+        if choice.get("disable_parallel_tool_use"):
+            body["parallel_tool_calls"] = False
+    schema = take_schema(left)
+    if schema:
         body["response_format"] = chat.json_format(schema, "output")
-    config, budget = left.pop("output_config", {}), (left.pop("thinking", None) or {}).get("budget_tokens")
-    by_budget = budget and next(name for name, most in _BUDGETS.items() if budget <= most)
-    if effort := config.pop("effort", None) or by_budget:
-        body["reasoning_effort"] = "high" if effort in ("xhigh", "max") else effort
-    # Other protocols are sent no earlier thinking, so there is none to clear.
-    edits = (left.pop("context_management", None) or {}).get("edits") or ()
-    for name in (each["type"] for each in edits if not each["type"].startswith("clear_thinking")):
-        raise untranslatable(f"the context edit {name!r}")
+    config = left.pop("output_config", {})
+    effort = _chat_effort(config.pop("effort", None), left.pop("thinking", None) or {})
+    if effort:
+        body["reasoning_effort"] = effort
+    _refuse_context_edits(left.pop("context_management", None) or {})
     refuse_other_fields(left | config, _HINTS)
     return body
+
+
+def _chat_effort(effort: str | None, thinking: Json) -> str | None:
+    if effort in ("xhigh", "max"):
+        return "high"
+    budget = thinking.get("budget_tokens")
+    if budget and not effort:
+        return next(name for name, most in _BUDGETS.items() if budget <= most)
+    return effort
+
+
+def _refuse_context_edits(management: Json) -> None:
+    """Other protocols are sent no earlier thinking, so an edit that clears it has nothing to do."""
+    for each in management.get("edits") or ():
+        if not each["type"].startswith("clear_thinking"):
+            raise untranslatable(f"the context edit {each['type']!r}")
 
 
 def from_chat(fields: Json) -> Json:
     left = dict(fields)
     body = take(left, "max_tokens", "temperature", "top_p", "top_k") | take(left, max_completion_tokens=LIMIT)
-    if stop := left.pop("stop", None):
+    stop = left.pop("stop", None)
+    if stop:
         body[STOP] = [stop] if isinstance(stop, str) else stop
-    if tools := left.pop("tools", None):
-        body["tools"] = [*map(_own_tool, tools)]
-    choice, alone = left.pop("tool_choice", None), left.pop("parallel_tool_calls", None) is False
-    if tools and (choice or alone):
-        body["tool_choice"] = _own_choice(choice or "auto")
-        body["tool_choice"] |= {"disable_parallel_tool_use": True} if alone and choice != "none" else {}
-    if (schema := chat.take_schema(left)) is not None:
+    body |= _take_tools(left)
+    schema = chat.take_schema(left)
+    if schema is not None:
         body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
     if left.get("response_format") == {"type": "text"}:
         del left["response_format"]
-    if (effort := left.pop("reasoning_effort", None)) not in (None, "none"):
+    effort = left.pop("reasoning_effort", None)
+    if effort not in (None, "none"):
         body["thinking"] = {"type": "adaptive"}
         body.setdefault("output_config", {})["effort"] = "low" if effort == "minimal" else effort
     refuse_other_fields(left, chat.HINTS)
     return body
 
 
+def _take_tools(fields: Json) -> Json:
+    """Removes the chat protocol's fields about tools, and returns this protocol's."""
+    tools, choice = fields.pop("tools", None), fields.pop("tool_choice", None)
+    alone = fields.pop("parallel_tool_calls", None) is False
+    if not tools:
+        return {}
+    own: Json = {"tools": [*map(_own_tool, tools)]}
+    if choice or alone:
+        own["tool_choice"] = _own_choice(choice or "auto")
+    if alone and choice != "none":
+        own["tool_choice"]["disable_parallel_tool_use"] = True
+    return own
+
+
 def _drop_extra_cache_marks(body: Json) -> None:
-    """A taped history and its live ending each bring their own. The earliest among the messages go."""
-    blocks = [block for turn in body["messages"] for block in _blocks(turn["content"])]
-    results = [_blocks(b.get("content")) if b.get("type") == "tool_result" else [] for b in blocks]
-    inner = [each for block, held in zip(blocks, results, strict=True) for each in (*held, block)]
+    """A taped history and its live ending each have cache marks. The messages' earliest are dropped."""
+    marked = [block for block in _all_blocks(body["messages"]) if block.get("cache_control")]
     others = [body, *(body.get("tools") or ()), *_blocks(body.get("system"))]
     room = _MAX_CACHE_MARKS - sum(bool(each.get("cache_control")) for each in others)
-    for block in [block for block in reversed(inner) if block.get("cache_control")][max(room, 0) :]:
+    for block in marked[::-1][max(room, 0) :]:
         del block["cache_control"]
+
+
+def _all_blocks(turns: list[Json]) -> Iterator[Json]:
+    """A result comes after the blocks inside it."""
+    for turn in turns:
+        for block in _blocks(turn["content"]):
+            if block.get("type") == "tool_result":
+                yield from _blocks(block.get("content"))
+            yield block
 
 
 def _action_of(blocks: list[Json]) -> Action:
@@ -228,8 +285,10 @@ def _results_apart(turn: Json) -> list[Json]:
     """Each result is a message, as in the other protocols. One without a role continues the turn before."""
     groups: list[list[Json]] = []
     for are_results, run in groupby(_blocks(turn["content"]), lambda b: b["type"] == "tool_result"):
-        blocks = list(run)
-        groups += [[block] for block in blocks] if are_results else [blocks]
+        if are_results:
+            groups += [[block] for block in run]
+        else:
+            groups.append(list(run))
     if len(groups) < 2:
         return [turn]
     return [turn | {"content": groups[0]}, *({"content": group} for group in groups[1:])]
@@ -258,10 +317,8 @@ def _read_block(block: Json) -> Iterator[Part]:
     elif kind == "tool_use":
         yield Part.of("tool_call", block["input"], block["id"], block["name"])
     elif kind == "tool_result":
-        inner = [part for each in _blocks(block.get("content")) for part in _read_block(each)]
-        text = "\n".join(part.text for part in inner if part.kind == "text")
-        yield Part.of("tool_result", text, block["tool_use_id"])
-        yield from (part for part in inner if part.kind != "text")
+        inner = (part for each in _blocks(block.get("content")) for part in _read_block(each))
+        yield from result_parts(block["tool_use_id"], inner)
     elif kind == "image" and source and source["type"] in ("url", "base64"):
         yield Part.of("image", source.get("url") or f"data:{source['media_type']};base64,{source['data']}")
     else:
@@ -276,8 +333,10 @@ def _write_block(part: Part) -> Json:
     if part.kind == "text":
         return {"type": "text", "text": part.text}
     media, inline, data = part.text.partition(";base64,")
+    if not inline:
+        return {"type": "image", "source": {"type": "url", "url": part.text}}
     source = {"type": "base64", "media_type": media.removeprefix("data:"), "data": data}
-    return {"type": "image", "source": source if inline else {"type": "url", "url": part.text}}
+    return {"type": "image", "source": source}
 
 
 def _chat_tool(tool: Json) -> Json:
@@ -291,8 +350,10 @@ def _own_tool(tool: Json) -> Json:
     if "function" not in tool:
         raise untranslatable(f"a tool of type {tool.get('type')!r}")
     schema = tool["function"].get("parameters") or {"type": "object", "properties": {}}
-    strict = {"strict": True} if tool["function"].get("strict") else {}
-    return take(dict(tool["function"]), "name", "description") | {"input_schema": schema} | strict
+    own = take(dict(tool["function"]), "name", "description") | {"input_schema": schema}
+    if tool["function"].get("strict"):
+        own["strict"] = True
+    return own
 
 
 def _own_choice(choice: str | Json) -> Json:

@@ -19,6 +19,7 @@ from misstep.models.protocols.base import (
     make_options,
     refuse_other_fields,
     reply_with,
+    result_parts,
     take,
     untranslatable,
     well_formed,
@@ -69,16 +70,21 @@ def tools_of(body: Json) -> Iterator[tuple[str | None, Json]]:
 
 def items_of(body: Json) -> list[Json]:
     given = body.get("input") or []
-    return [{"role": "user", "content": given}] if isinstance(given, str) else list(given)
+    if isinstance(given, str):
+        return [{"role": "user", "content": given}]
+    return list(given)
 
 
 def read_request(body: Json) -> Request:
     messages = []
-    if text := body.get("instructions"):
+    text = body.get("instructions")
+    if text:
         prompt = Message.of("system", text)
         messages.append(replace(prompt, provider=provider_of(NAME, {"instructions": text}, prompt)))
-    for role, items in groupby(items_of(body), _role):
-        for wire in [list(items)] if role == "assistant" else [[item] for item in items]:
+    for role, group in groupby(items_of(body), _role):
+        items = list(group)
+        wires = [items] if role == "assistant" else [[item] for item in items]
+        for wire in wires:
             message = _message_of(role, wire)
             messages.append(replace(message, provider=provider_of(NAME, wire, message)))
     return Request(tuple(messages), options_of(body))
@@ -135,23 +141,40 @@ def read_reply(reply: Json, counted: Finish) -> Action:
 def edit(original: Action, text: str, calls: tuple[ToolCall, ...]) -> Action:
     """A new item takes the id of the item in whose place it stands: reasoning must be followed by it."""
     old = as_it_came(original.message)
-    items = [item for item in old if item["type"] != "message" and item["type"] not in _ARGUMENTS]
+    items = [item for item in old if item["type"] not in ("message", *_ARGUMENTS)]
     left = [item for item in old if item not in items]
-    usual, example = {item["type"]: item for item in left}, next((i["id"] for i in old if i.get("id")), None)
+    usual = {item["type"]: item for item in left}
     for index, new in enumerate(_said(text, calls)):
-        fitting = [item for item in left if item.get("name") == new.get("name")]
-        fitting += [item for item in left if item["type"] == new["type"]]
-        if fitting:
-            left.remove(fitting[0])
-            items.append(_in_form_of(fitting[0], new))
-            continue
-        made = id_like(f"{_id_prefix(new)}_{example.rpartition('_')[2]}", index) if example else None
-        items.append(_in_form_of(usual.get(new["type"], new), new) | ({"id": made} if made else {}))
+        replaced = _take_fitting(left, new)
+        if replaced:
+            items.append(_in_form_of(replaced, new))
+        else:
+            items.append(_in_form_of(usual.get(new["type"], new), new) | _new_id(old, new, index))
     return _action_of(items)
 
 
+def _take_fitting(items: list[Json], new: Json) -> Json | None:
+    """Removes and returns the first item with the same name, or else with the same type."""
+    for key in ("name", "type"):
+        for item in items:
+            if item.get(key) == new.get(key):
+                items.remove(item)
+                return item
+    return None
+
+
+def _new_id(old: list[Json], new: Json, index: int) -> Json:
+    """An id like those of the old items, if they have any."""
+    for item in old:
+        if item.get("id"):
+            return {"id": id_like(f"{_id_prefix(new)}_{item['id'].rpartition('_')[2]}", index)}
+    return {}
+
+
 def own_fields(message: Message) -> int:
-    items = as_it_came(message) if message.provider else ()
+    if not message.provider:
+        return 0
+    items = as_it_came(message)
     return sum(1 + bool(item.get("encrypted_content")) for item in items if item.get("type") == "reasoning")
 
 
@@ -170,42 +193,56 @@ def take_schema(fields: Json) -> Json | None:
         return None
     schema = text.pop("format").get("schema") or {}
     del fields["text"]
-    fields |= {"text": text} if text else {}
+    if text:
+        fields["text"] = text
     return schema
 
 
 def to_chat(fields: Json) -> Json:
     left = dict(fields)
     body = take(left, *_SAME, max_output_tokens="max_tokens")
-    if tools := left.pop("tools", None):
-        body["tools"] = [_nested(tool, "tool") for _, tool in tools_of(fields)]
-        for name, count in Counter(tool["function"]["name"] for tool in body["tools"]).items():
-            if count > 1:
-                raise untranslatable(f"{count} tools named {name!r}")
+    tools, choice = left.pop("tools", None), left.pop("tool_choice", None)
+    if tools:
+        body["tools"] = _chat_tools(fields)
+        if choice:
+            body["tool_choice"] = choice if isinstance(choice, str) else _nested(choice, "tool_choice")
     else:
         take(body, "parallel_tool_calls")
-    if (choice := left.pop("tool_choice", None)) and tools:
-        body["tool_choice"] = choice if isinstance(choice, str) else _nested(choice, "tool_choice")
     text, reasoning = dict(left.pop("text", None) or {}), dict(left.pop("reasoning", None) or {})
     wanted = dict(text.pop("format", None) or {"type": "text"})
-    if (kind := wanted.pop("type")) != "text":
-        body["response_format"] = {"type": kind} | ({kind: wanted} if wanted else {})
+    kind = wanted.pop("type")
+    if kind != "text":
+        body["response_format"] = {"type": kind}
+        if wanted:
+            body["response_format"][kind] = wanted
     body |= take(text, "verbosity") | take(reasoning, effort="reasoning_effort")
     refuse_other_fields(left | text, _HINTS)
     refuse_other_fields(reasoning, _REASONING_HINTS)
     return body
 
 
+def _chat_tools(fields: Json) -> list[Json]:
+    """The chat protocol has no namespaces, so two tools may not share a name."""
+    tools = [_nested(tool, "tool") for _, tool in tools_of(fields)]
+    for name, count in Counter(tool["function"]["name"] for tool in tools).items():
+        if count > 1:
+            raise untranslatable(f"{count} tools named {name!r}")
+    return tools
+
+
 def from_chat(fields: Json) -> Json:
     left = dict(fields)
     body = take(left, *_SAME, "stop", max_tokens=LIMIT) | take(left, max_completion_tokens=LIMIT)
-    if tools := left.pop("tools", None):
+    tools = left.pop("tools", None)
+    if tools:
         # Here a tool is strict unless it says otherwise.
         body["tools"] = [{"strict": False, "parameters": None} | _flat(tool, "tool") for tool in tools]
-    if choice := left.pop("tool_choice", None):
+    choice = left.pop("tool_choice", None)
+    if choice:
         body["tool_choice"] = choice if isinstance(choice, str) else _flat(choice, "tool_choice")
     text = take(left, "verbosity")
-    if wanted := left.pop("response_format", None):
+    wanted = left.pop("response_format", None)
+    if wanted:
         text["format"] = {"type": wanted["type"]} | wanted.get("json_schema", {})
     reasoning = take(left, reasoning_effort="effort")
     refuse_other_fields(left, chat.HINTS)
@@ -221,8 +258,9 @@ def _in_form_of(old: Json, new: Json) -> Json:
     status = take(dict(new), "status") if "status" in old else {}
     if new["type"] == "message":
         part: Json = next((part for part in old["content"] if part["type"] == "output_text"), {})
-        emptied: Json = {"logprobs": []} if part.get("logprobs") else {}
-        return old | status | {"content": [part | emptied | new["content"][0]]}
+        if part.get("logprobs"):
+            part = part | {"logprobs": []}
+        return old | status | {"content": [part | new["content"][0]]}
     kept = {key: value for key, value in old.items() if key != "namespace" or old["name"] == new["name"]}
     return kept | status | take(dict(new), "call_id", "name") | {_ARGUMENTS[old["type"]]: new["arguments"]}
 
@@ -240,9 +278,14 @@ def _flat(nested: Json, what: str) -> Json:
 
 
 def _role(item: Json) -> MessageRole:
-    if (role := item.get("role")) is None:
-        return "tool" if item["type"].endswith(("_output", "_response")) else "assistant"
-    return "system" if role in ("system", "developer") else "assistant" if role == "assistant" else "user"
+    match item.get("role"):
+        case None if item["type"].endswith(("_output", "_response")):
+            return "tool"
+        case None | "assistant":
+            return "assistant"
+        case "system" | "developer":
+            return "system"
+    return "user"
 
 
 def _action_of(items: list[Json]) -> Action:
@@ -262,16 +305,17 @@ def _read_item(item: Json) -> Iterator[Part]:
     elif kind in _ARGUMENTS:
         yield Part.of("tool_call", as_text(item.get(_ARGUMENTS[kind]) or ""), item["call_id"], item["name"])
     elif kind in _RESULTS:
-        inner = list(_read_content(item["output"]))
-        yield Part.of("tool_result", "\n".join(p.text for p in inner if p.kind == "text"), item["call_id"])
-        yield from (part for part in inner if part.kind != "text")
+        yield from result_parts(item["call_id"], _read_content(item["output"]))
     else:
         yield Part.of("other", "", name=kind)
 
 
 def _read_content(content: Any) -> Iterator[Part]:
-    for part in [{"text": content}] if isinstance(content, str) else content or ():
-        if isinstance(text := part.get("text", part.get("refusal")), str):
+    if isinstance(content, str):
+        content = [{"text": content}]
+    for part in content or ():
+        text = part.get("text", part.get("refusal"))
+        if isinstance(text, str):
             yield Part.of("text", text)
         elif part["type"] == "input_image" and part.get("image_url"):
             yield Part.of("image", part["image_url"])
@@ -281,8 +325,10 @@ def _read_content(content: Any) -> Iterator[Part]:
 
 def _write_items(message: Message) -> Iterator[Json]:
     """Reasoning from another protocol is left out, because it has no id."""
-    parts, has_images = message.parts_of("tool_result", "text", "image"), message.parts_of("image")
-    content = [_write_part(part) for part in parts if part.text] if has_images else None
+    parts = message.parts_of("tool_result", "text", "image")
+    content = []
+    if message.parts_of("image"):
+        content = [_write_part(part) for part in parts if part.text]
     if message.role == "tool":
         yield {"type": "function_call_output", "call_id": parts[0].id, "output": content or message.text}
     elif parts or not message.parts:
@@ -302,7 +348,7 @@ def _call_item(call: ToolCall) -> Json:
 
 def _said(text: str, calls: tuple[ToolCall, ...]) -> list[Json]:
     content = [{"type": "output_text", "text": text, "annotations": []}]
-    message: list[Json] = (
-        [{"type": "message", "role": "assistant", "content": content}] if text or not calls else []
-    )
-    return [item | {"status": "completed"} for item in (*message, *map(_call_item, calls))]
+    items = [*map(_call_item, calls)]
+    if text or not calls:
+        items.insert(0, {"type": "message", "role": "assistant", "content": content})
+    return [item | {"status": "completed"} for item in items]

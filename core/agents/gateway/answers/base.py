@@ -73,11 +73,12 @@ class Answer(ABC):
 
 
 def refuse_server_state(fields: Json, *names: str) -> None:
-    for name in (name for name in names if fields.get(name)):
-        raise InputError(
-            f"Your system's request sets {name!r}, whose state on the server no replay could restore. "
-            "Leave it out, and send the history."
-        )
+    for name in names:
+        if fields.get(name):
+            raise InputError(
+                f"Your system's request sets {name!r}, whose state on the server no replay could restore. "
+                "Leave it out, and send the history."
+            )
 
 
 def error_of(message: str) -> Json:
@@ -86,10 +87,14 @@ def error_of(message: str) -> Json:
 
 
 def event(name: str | None, data: Json) -> bytes:
-    return (f"event: {name}\n".encode() if name else b"") + b"data: " + orjson.dumps(data) + b"\n\n"
+    line = b"data: " + orjson.dumps(data) + b"\n\n"
+    if name:
+        return f"event: {name}\n".encode() + line
+    return line
 
 
 def for_protocol(action: Action, protocol: Protocol) -> Action:
     """Without the fields of another protocol. They go back to the model from the tape."""
-    foreign = action.provider and action.provider.protocol != protocol.NAME
-    return replace(action, provider=None) if foreign else action
+    if action.provider and action.provider.protocol != protocol.NAME:
+        return replace(action, provider=None)
+    return action

@@ -37,14 +37,16 @@ class ChatAnswer(Answer):
 
 def _message(action: Action) -> Json:
     action = for_protocol(action, chat)
-    translated = action.reasoning and action.provider is None
-    return chat.write_message(action.message) | (
-        {"reasoning_content": action.reasoning} if translated else {}
-    )
+    message = chat.write_message(action.message)
+    if action.reasoning and action.provider is None:
+        message["reasoning_content"] = action.reasoning
+    return message
 
 
 def _reason(action: Action) -> str:
-    return "length" if action.cut else "tool_calls" if action.calls else "stop"
+    if action.cut:
+        return "length"
+    return "tool_calls" if action.calls else "stop"
 
 
 def _usage(action: Action) -> Json:

@@ -34,18 +34,15 @@ class ResponsesAnswer(Answer):
         refuse_server_state(fields, "conversation", "background")
         self._previous = fields.pop("previous_response_id", None)
         self._given = [*map(self._resolved, responses.items_of(fields))]
-        if not (items := [*self._history(self._previous), *self._given]):
+        items = [*self._history(self._previous), *self._given]
+        if not items:
             raise RunError("system", "it sent a responses request without input")
         return fields | {"input": items}
 
     def whole(self, action: Action) -> Json:
         finish = action.finish or Finish()
         output = responses.reply_items(for_protocol(action, responses), self.name)
-        # A translated or edited call knows only its tool's name.
-        spaces = [(space, tool.get("name")) for space, tool in responses.tools_of(self.body)]
-        for call in (item for item in output if item["type"] in _CALLS and not item.get("namespace")):
-            if len(found := [space for space, name in spaces if name == call["name"]]) == 1 and found[0]:
-                call["namespace"] = found[0]
+        self._add_namespaces(output)
         self.stored.histories[f"resp_{self.name}"] = self._previous, [*self._given, *output]
         self.stored.items.update((item["id"], item) for item in output)
         return self._started() | {
@@ -81,6 +78,15 @@ class ResponsesAnswer(Answer):
         flat = {"type": "error", "sequence_number": self._events, "param": None} | error
         return failed + event("error", flat | {"error": nested})
 
+    def _add_namespaces(self, output: list[Json]) -> None:
+        """A translated or edited call knows only its tool's name."""
+        tools = list(responses.tools_of(self.body))
+        for item in output:
+            if item["type"] in _CALLS and not item.get("namespace"):
+                spaces = [space for space, tool in tools if tool.get("name") == item["name"]]
+                if len(spaces) == 1 and spaces[0]:
+                    item["namespace"] = spaces[0]
+
     def _started(self) -> Json:
         usual = {
             "tools": [],
@@ -88,16 +94,16 @@ class ResponsesAnswer(Answer):
             "parallel_tool_calls": True,
             "previous_response_id": None,
         }
-        asked = {
-            name: value if self.body.get(name) is None else self.body[name] for name, value in usual.items()
-        }
+        asked = usual | {name: self.body[name] for name in usual if self.body.get(name) is not None}
         head = {"id": f"resp_{self.name}", "object": "response", "created_at": 0, "model": self.body["model"]}
         return head | asked | {"status": "in_progress", "error": None, "output": []}
 
     def _item_events(self, item: Json, at: Json) -> Iterator[bytes]:
         lists = [name for name in _PARTS if isinstance(item.get(name), list)]
         field, kind = _CALLS.get(item["type"], ("", ""))
-        empty: Json = {name: [] for name in lists} | ({field: ""} if field else {})
+        empty: Json = {name: [] for name in lists}
+        if field:
+            empty[field] = ""
         yield self._event("output_item.added", **at, item=item | empty)
         inside = at | {"item_id": item["id"]}
         if field:
@@ -110,7 +116,8 @@ class ResponsesAnswer(Answer):
 
     def _part_events(self, kind: str, part: Json, at: Json) -> Iterator[bytes]:
         text = _TEXT_EVENTS.get(part["type"])
-        yield self._event(f"{kind}.added", **at, part=part | ({"text": ""} if text else {}))
+        empty = part | {"text": ""} if text else part
+        yield self._event(f"{kind}.added", **at, part=empty)
         if text:
             yield self._event(f"{text}.delta", **at, delta=part["text"], logprobs=[])
             yield self._event(f"{text}.done", **at, text=part["text"], logprobs=[])
@@ -118,7 +125,8 @@ class ResponsesAnswer(Answer):
 
     def _event(self, kind: str, **data: object) -> bytes:
         self._events += 1
-        return event(name := f"response.{kind}", {"type": name, "sequence_number": self._events - 1} | data)
+        name = f"response.{kind}"
+        return event(name, {"type": name, "sequence_number": self._events - 1} | data)
 
     def _history(self, response: str | None) -> list[Json]:
         steps = []
