@@ -11,17 +11,21 @@ from misstep.labelling.project import Partition
 from misstep.pipelines.instance import unfinished_runs
 from misstep.pipelines.jobs import ASSETS, cut_release, label_batch
 from misstep.pipelines.projects import load_project
-from misstep.storage.format_1 import to_upgrade
+from misstep.storage.migrate.choices import to_choose
+from misstep.storage.migrate.folder import is_due
 
 
 def read_only_build(recipe: Path, out: Path) -> Build:
     """A build that only reads the folder, and holds no lock."""
-    build = Build(load_project(recipe, out), out)
-    if to_upgrade(build.store):
-        # Entering it upgrades the folder, without which none of its partitions would count.
-        with build:
-            pass
-    return build
+    return Build(load_project(recipe, out), out)
+
+
+def waiting_for_migration(build: Build) -> dg.SkipReason | None:
+    """Until then an old folder's partitions would all look stale."""
+    if not is_due(build.store):
+        return None
+    waiting = f"An earlier Misstep built {build.out}. The next build migrates it, with no model call."
+    return dg.SkipReason(to_choose(build.store) or waiting)
 
 
 def is_busy(instance: dg.DagsterInstance) -> bool:

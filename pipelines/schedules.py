@@ -7,6 +7,8 @@ import dagster as dg
 from misstep.pipelines import partition_selection
 from misstep.pipelines.jobs import label_batch
 from misstep.pipelines.requests import is_busy, label_requests, read_only_build
+from misstep.storage.migrate.choices import to_choose
+from misstep.storage.migrate.folder import is_due
 
 
 def next_batch_schedule(recipe: Path, out: Path, cron: str) -> dg.ScheduleDefinition:
@@ -21,6 +23,12 @@ def next_batch_schedule(recipe: Path, out: Path, cron: str) -> dg.ScheduleDefini
         if is_busy(context.instance):
             return dg.SkipReason("An earlier run is still going.")
         build = read_only_build(recipe, out)
+        if is_due(build.store):
+            if question := to_choose(build.store):
+                return dg.SkipReason(question)
+            # A tick is a build. Which batch comes next is known only once the folder is migrated.
+            with build:
+                pass
         if build.budget_spent():
             return dg.SkipReason("The recipe's budget is spent.")
         partitions = partition_selection.for_a_schedule_tick(build.project, build.store)

@@ -11,7 +11,13 @@ from misstep.assets import staleness
 from misstep.labelling.project import Partition
 from misstep.pipelines import partition_selection
 from misstep.pipelines.jobs import cut_release, label_batch
-from misstep.pipelines.requests import is_busy, label_requests, read_only_build, register
+from misstep.pipelines.requests import (
+    is_busy,
+    label_requests,
+    read_only_build,
+    register,
+    waiting_for_migration,
+)
 from misstep.release.assemble import content_of
 from misstep.storage.partitions import Store
 
@@ -23,6 +29,8 @@ def sensors(recipe: Path, out: Path) -> list[dg.SensorDefinition]:
         """Adds the recipe's domains and batches as partitions, and marks the stale ones."""
         build = read_only_build(recipe, out)
         register(context.instance, partition_selection.known(build.project, build.store))
+        if waiting := waiting_for_migration(build):
+            return waiting
         _mark_stale(context, build.store)
         return dg.SkipReason("The partitions match the recipe.")
 
@@ -31,6 +39,8 @@ def sensors(recipe: Path, out: Path) -> list[dg.SensorDefinition]:
         if is_busy(context.instance):
             return dg.SkipReason("A run is still going.")
         build = read_only_build(recipe, out)
+        if waiting := waiting_for_migration(build):
+            return waiting
         partitions = partition_selection.of_new_domains(build.project, build.store)
         return label_requests(context.instance, partitions) or dg.SkipReason("No domain is new.")
 
@@ -39,6 +49,8 @@ def sensors(recipe: Path, out: Path) -> list[dg.SensorDefinition]:
         if is_busy(context.instance):
             return dg.SkipReason("A run is still going.")
         build = read_only_build(recipe, out)
+        if waiting := waiting_for_migration(build):
+            return waiting
         if stale := build.store.out_of_date():
             return dg.SkipReason(f"{stale[0]} has no labels from today's recipe.")
         if not build.store.labelled() or not partition_selection.delivery_due(build):

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 
 from misstep.records.ids import file_sha256
 from misstep.release.release import Release
-from misstep.release.schemas import configs_of
+from misstep.release.schemas import CONFIGS
 from misstep.release.snapshots import blocks_in
 from misstep.release.tallies import rows_by_split
 from misstep.storage.tables import row_groups
@@ -35,8 +35,8 @@ def check_files(release: Release, changed: Collection[str] | None = None) -> lis
 
 def _unreadable(release: Release, name: str) -> str | None:
     try:
-        with pq.ParquetFile(release.path / name) as file:
-            columns = configs_of(release.manifest.format_version).get(name.split("/")[1], pa.schema([]))
+        with pq.ParquetFile(release.data_folder / name) as file:
+            columns = CONFIGS.get(name.split("/")[1], pa.schema([]))
             if not file.schema_arrow.equals(columns):
                 return "does not have its config's columns"
         rows = sum(group.num_rows for group in row_groups(release.path / name))

@@ -1,5 +1,7 @@
 """What must hold across the rows and configs of a release."""
 
+from collections.abc import Collection
+
 from misstep.records import Tally
 from misstep.records.rows import RUN_CONFIGS, split_of
 from misstep.release.manifest import Manifest
@@ -77,11 +79,13 @@ _MEASURED = """
     )
     SELECT run_id, list([site, successes, runs] ORDER BY site) AS measured FROM counted GROUP BY run_id"""
 _REPLAY_KEY = "run_id, trial, arm, index"
-_SINCE_FORMAT_2 = {
+_OF_CHANCE = {
     "replay labels have a `chance` that their replays do not give": f"""
         SELECT id FROM failures LEFT JOIN ({_MEASURED}) ON run_id = id WHERE evidence = 'replay'
         AND list_transform(chance, lambda c: [c.step, c.successes, c.runs])
             IS DISTINCT FROM coalesce(measured, [])""",
+}
+_RULES |= {
     "labels without replay carry a chance, a drop or a shape": """
         SELECT id FROM failures WHERE evidence <> 'replay'
         AND (len(chance), len(drops), shape) IS DISTINCT FROM (0, 0, 'unknown')""",
@@ -114,28 +118,32 @@ _SINCE_FORMAT_2 = {
 }
 
 
-def check_integrity(connection: Database, manifest: Manifest, changed: Database | None = None) -> list[str]:
+def check_integrity(
+    connection: Database,
+    manifest: Manifest,
+    changed: Database | None = None,
+    unrecorded: Collection[str] = (),
+) -> list[str]:
     """`changed` shows only the shards that have not passed before. A task's rows all lie in one shard."""
     problems = []
-    within = _RULES | (_SINCE_FORMAT_2 if manifest.format_version > 1 else {})
+    within = _RULES if "chance" in unrecorded else _RULES | _OF_CHANCE
     for rows, rules in ((connection, _ACROSS_FILES), (changed or connection, within)):
         rows.execute(f"CREATE OR REPLACE VIEW runs AS {_RUNS}")
         for what, sql in rules.items():
             count, example = rows.execute(f"SELECT count(*), min(x) FROM ({sql}) AS t(x)").fetchall()[0]
             if count:
                 problems.append(f"{count} {what}, such as {example}")
-    return (
-        problems
-        + _splits(connection, manifest)
-        + _evidence(connection, manifest)
-        + _counts(connection, manifest)
-    )
+    imported = [name for name, spec in manifest.recipe["domains"].items() if spec["traces"]]
+    problems += _splits(connection, [] if "splits_by_id" in unrecorded else imported)
+    problems += _evidence(connection, manifest) + _counts(connection, manifest)
+    if "rollouts" not in unrecorded:
+        problems += _rollouts(connection, manifest)
+    return problems
 
 
-def _splits(connection: Database, manifest: Manifest) -> list[str]:
+def _splits(connection: Database, imported: list[str]) -> list[str]:
     """A task is known by its text. An imported one is known by its id too, in any wording."""
-    domains = manifest.recipe["domains"].items() if manifest.format_version > 1 else ()
-    given = {"imported": [name for name, spec in domains if spec["traces"]]}
+    given = {"imported": imported}
     sql = "SELECT question, split, min(task_id) AS id FROM runs WHERE NOT {0} GROUP BY ALL ORDER BY id"
     tasks = rows_of(connection, sql.format(_IMPORTED), given)
     found = {
@@ -182,19 +190,20 @@ def _counts(connection: Database, manifest: Manifest) -> list[str]:
             problems.append(f"in {domain}, rollouts are not the sum of {', '.join(endings)}")
     if not problems and summed(manifest.domains) != manifest.counts:
         problems.append("the manifest's counts are not the sum of its domains")
-    if manifest.format_version > 1 and manifest.shapes != grouped(connection, "shape", OUTCOMES["confirmed"]):
+    if manifest.shapes != grouped(connection, "shape", OUTCOMES["confirmed"]):
         problems.append("the manifest's counts of shapes are not those of the rows")
-    if manifest.format_version > 1:
-        runs = " UNION ALL ".join(f"SELECT domain, rollouts FROM {config}" for config in RUN_CONFIGS)
-        graded = dict(connection.execute(f"SELECT domain, sum(rollouts) FROM ({runs}) GROUP BY 1").fetchall())
-        problems += [
-            f"in {domain}, the rows' `rollouts` do not add up to the rollouts that were graded"
-            for domain, n in manifest.domains.items()
-            if graded.get(domain, 0)
-            != sum(n.get(x, 0) for x in ("successes", "natural_failures", "duplicates"))
-        ]
     problems += [
         f"the card gives no source for {domain}"
         for domain in manifest.domains.keys() - manifest.sources.keys()
     ]
     return problems
+
+
+def _rollouts(connection: Database, manifest: Manifest) -> list[str]:
+    runs = " UNION ALL ".join(f"SELECT domain, rollouts FROM {config}" for config in RUN_CONFIGS)
+    graded = dict(connection.execute(f"SELECT domain, sum(rollouts) FROM ({runs}) GROUP BY 1").fetchall())
+    return [
+        f"in {domain}, the rows' `rollouts` do not add up to the rollouts that were graded"
+        for domain, n in manifest.domains.items()
+        if graded.get(domain, 0) != sum(n.get(x, 0) for x in ("successes", "natural_failures", "duplicates"))
+    ]

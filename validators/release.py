@@ -14,7 +14,6 @@ from misstep.release.assemble import latest
 from misstep.release.publishing import check_access, publish
 from misstep.release.publishing.changes import Publication
 from misstep.release.release import Release
-from misstep.release.schemas import configs_of
 from misstep.release.sql import Database, add_views, database
 from misstep.storage.state import State
 from misstep.validators.expectations import BATCH_ROWS, Rule, batched, columns_read, unmet
@@ -47,23 +46,25 @@ class Findings:
 
 def validate(release: Release, since: Release | None = None) -> Findings:
     """`since` has passed validation. The shards that it shares get only the checks that span files."""
-    version, changed = release.manifest.format_version, _changed_files(release, since)
+    changed = _changed_files(release, since)
     if damage := check_files(release, changed):
         return Findings({"files": damage}, [])
     with release.connect() as whole, database() as new:
-        add_views(new, release.path, changed, version)
+        add_views(new, release.data_folder, changed)
         problems = {
             "files": [],
-            "expectations": _check_expectations(new, version),
-            "integrity": check_integrity(whole, release.manifest, new),
+            "expectations": _check_expectations(new),
+            "integrity": check_integrity(whole, release.manifest, new, release.view.unrecorded),
             "leakage": check_markers(whole),
             "secrets": check_secrets(release, changed),
         }
-    unlicensed = [name for name, source in release.manifest.sources.items() if not source.licence]
-    warnings = [f"the card gives no licence for {name}: set `licence` under its tasks" for name in unlicensed]
-    return Findings(
-        problems, release.manifest.warnings + skews(release.manifest) + imported_markers(release) + warnings
-    )
+    manifest = release.manifest
+    warnings = [*release.view.cautions, *manifest.warnings, *skews(manifest), *imported_markers(release)]
+    unlicensed = [name for name, source in manifest.sources.items() if not source.licence]
+    warnings += [
+        f"the card gives no licence for {name}: set `licence` under its tasks" for name in unlicensed
+    ]
+    return Findings(problems, warnings)
 
 
 def _changed_files(release: Release, since: Release | None) -> list[str]:
@@ -93,12 +94,9 @@ def _stamp(release: Release) -> str:
     return f"{metadata.version('misstep')} {file_sha256(release.path / 'manifest.json')}"
 
 
-def _check_expectations(connection: Database, version: int) -> list[str]:
-    """A release is held to the rules on the columns that its format has."""
+def _check_expectations(connection: Database) -> list[str]:
     problems = []
-    for config, suite in RELEASE_SUITES.items():
-        columns = set(configs_of(version)[config].names)
-        rules = [rule for rule in suite if columns_read([rule]) <= columns]
+    for config, rules in RELEASE_SUITES.items():
         problems += unmet(config, rules, _batches(connection, config, rules))
     return problems
 

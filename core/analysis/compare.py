@@ -102,8 +102,8 @@ class Comparison:
 
 def compare(old: Release, new: Release) -> Comparison:
     with old.reading() as before, new.reading() as after:
-        outcomes = outcomes_of(old, before), outcomes_of(new, after)
-        failures = [[*failures_of(old, before)], [*failures_of(new, after)]]
+        outcomes = outcomes_of(before), outcomes_of(after)
+        failures = [[*failures_of(before)], [*failures_of(after)]]
         labels = _labels(before), _labels(after)
     # A task is known by its text. Where no domain kept its name, the domain does not count.
     by_domain = bool(old.manifest.domains.keys() & new.manifest.domains.keys())
@@ -132,11 +132,7 @@ def compare(old: Release, new: Release) -> Comparison:
             for run in common
             if labels[0][run] != labels[1][run]
         ],
-        [
-            f"{each.manifest.release} is of format 1, which counts identical rollouts once: rates may be off."
-            for each in (old, new)
-            if each.manifest.format_version == 1 and each.manifest.counts["duplicates"]
-        ],
+        [f"{caution}." for each in (old, new) for caution in each.view.cautions],
     )
 
 

@@ -8,7 +8,7 @@ from misstep.execution.executor import Job
 from misstep.labelling.job import RecipeRunner
 from misstep.models.journalling import Scope
 from misstep.records import Action, Check, Run, Tally, Task
-from misstep.records.tape import action_of
+from misstep.records.tape import action_of, unpack_tape
 from misstep.release.release import Release
 from misstep.release.sql import rows_of
 from misstep.search.confirm import at_worst, rerun
@@ -16,7 +16,6 @@ from misstep.search.protocol import Inconclusive
 from misstep.search.replayer import Replayer
 from misstep.search.settle import SHARES
 from misstep.search.statistics import anytime_p, pooled
-from misstep.storage.format_1 import tape_of
 from misstep.storage.tables import read_rows
 from misstep.system.controls.job import Controls
 from misstep.system.forks import RunForks, controlled
@@ -80,7 +79,7 @@ def jobs_for(release: Release, labels: Mapping[str, Label], runs: int, seed: int
     rows = (row for path in release.files_of("tapes") for row in read_rows(path) if row["run_id"] in labels)
     for order, row in enumerate(rows):
         label = labels[row["run_id"]]
-        run = Run(label.id, label.task.id, "failure", label.answer, tape_of(row))
+        run = Run(label.id, label.task.id, "failure", label.answer, unpack_tape(row))
         claim = Claim(run, label.step, action_of(row["fixed"]), runs, seed, label.tally, label.share)
         yield Job(verify_claim, "verify", label.domain, label.task, claim, Scope(label.id), order)
 

@@ -1,7 +1,7 @@
 """One turn at an output folder: it drafts each stage of each partition, for the assets to check and land."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
 from functools import cached_property
@@ -18,23 +18,28 @@ from misstep.labelling.stages.base import StageOutput
 from misstep.models.usage import Spending
 from misstep.records.errors import InputError, suggest
 from misstep.records.scrub import Scrubber
-from misstep.storage import format_1
 from misstep.storage.drafts import draft_labels, draft_stage, draft_tasks
 from misstep.storage.files import write_text
 from misstep.storage.folder_secrets import FolderSecrets
 from misstep.storage.journal import Journal
 from misstep.storage.lock import locked
+from misstep.storage.migrate.choices import to_choose
+from misstep.storage.migrate.folder import migrate
+from misstep.storage.migrate.secrets import mark_earlier_secrets
 from misstep.storage.partitions import Draft, Store
 from misstep.storage.state import State
 
 
 class Build:
-    """Entering it locks the folder. Until then it only reads."""
+    """Entering it locks the folder, and migrates it if need be. Until then it only reads."""
 
-    def __init__(self, project: Project, out: Path, progress: Progress | None = None) -> None:
+    def __init__(
+        self, project: Project, out: Path, progress: Progress | None = None, redo: Collection[str] = ()
+    ) -> None:
+        """`redo` has the domains whose stored work the user has asked to drop."""
         self.project, self.out, self.progress = project, out, progress or Progress()
         self.store = Store(project, out)
-        self._held = ExitStack()
+        self._held, self._redo = ExitStack(), redo
 
     @cached_property
     def secrets(self) -> FolderSecrets:
@@ -52,11 +57,14 @@ class Build:
     def __enter__(self) -> Self:
         with ExitStack() as held:
             held.enter_context(locked(self.out, self.progress.say))
+            if question := to_choose(self.store, self._redo):
+                raise InputError(question)
+            mark_earlier_secrets(self.out)
             # What is said goes to the terminal, or to Dagster's event log.
             say = self.progress.say
             self.progress.say = lambda message: say(self.scrub.without_keys(message))
             with self.secrets.checking_stored_work(self.progress.say):
-                self._upgrade()
+                migrate(self.store, self.secrets, self.progress.say)
             if self.project.set_aside:
                 lines = [self.scrub(json.dumps(asdict(record))) + "\n" for record in self.project.set_aside]
                 write_text(self.out / "set_aside.jsonl", "".join(lines))
@@ -101,11 +109,6 @@ class Build:
             return False
         with closing(Journal(self.store.journal, read_only=True)) as journal:
             return remaining_budget(self.project.recipe, journal).spent
-
-    def _upgrade(self) -> None:
-        for partition in format_1.to_upgrade(self.store):
-            with closing(Journal(self.store.journal)) as journal:
-                format_1.upgrade(self.store, partition, journal, self.scrub)
 
 
 def _checking_roles(project: Project, domain: str, outputs: Iterable[StageOutput]) -> Iterator[StageOutput]:

@@ -134,8 +134,8 @@ class Caller:
         found = self.journalled.get(key) or self.journalled.get(second or "")
         if found:
             stored = orjson.loads(found)
-            changes = {old: values[at] for at, old in stored.get("quoted", ()) if at < len(values)}
-            return Reply(action_of(stored), stored.get("seed", seed), changes, stored.get("served_by", ""))
+            changes = {old: values[at] for at, old in stored["quoted"] if at < len(values)}
+            return Reply(action_of(stored), stored["seed"], changes, stored["served_by"])
         usage = Usage()
         action = await self._spend(name, usage, partial(model.engine.complete, sent or request, seed))
         content = action.content

@@ -70,6 +70,8 @@ class JudgesSpec(Section):
     """Characters of trace per request. A longer trace is read in parts."""
     max_tokens: Positive | None = None
     """Per reply: 300, or a reasoning model's own limit."""
+    weights: Literal["record", "equal"] = "record"
+    """Whether a judge's vote weighs by its record on confirmed labels, or the same as any other's."""
     min_precision: Fraction = 0.8
     """The measured precision that consensus labels need."""
     accept_unmeasured: bool = False

@@ -25,6 +25,7 @@ Unresolved = Literal[
     "unfaithful_fork",
     "not_independent",
     "model_changed",
+    "cached_verdict",
     "not_replayable",
     "ungraded",
     "rejected",

@@ -187,7 +187,7 @@ class Action:
     """What the server gave apart from the text. Reasoning in think tags stays in the text."""
     provider: Provider | None = None
     finish: Finish | None = field(default=None, compare=False)
-    """None for a tool's result, and for a reply of format 1."""
+    """None for a tool's result, and for a reply that was stored without it."""
 
     @classmethod
     def of(cls, message: Message, finish: Finish | None = None) -> Self:

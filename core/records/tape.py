@@ -214,10 +214,9 @@ def action_row(action: Action) -> Row:
 
 
 def action_of(row: Mapping[str, Any]) -> Action:
-    """An action of format 1 has only `text` and `calls`."""
     calls = tuple(ToolCall(**call) for call in row["calls"])
-    finish = Finish(**row["finish"]) if row.get("finish") else None
-    return Action(row["text"], calls, row.get("reasoning", ""), _provider_of(row.get("provider")), finish)
+    finish = Finish(**row["finish"]) if row["finish"] else None
+    return Action(row["text"], calls, row["reasoning"], _provider_of(row["provider"]), finish)
 
 
 def _texts_of(action: Action) -> tuple[str, ...]:

@@ -1,9 +1,9 @@
 """`manifest.json`: what a release holds, how it was made and what it cost."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel
 
 from misstep.models.usage import USAGE_FIELDS, Spending, Usage
 from misstep.recipe.review import Decision
@@ -14,7 +14,7 @@ from misstep.release.shares import Share
 if TYPE_CHECKING:
     from misstep.recipe.recipe import Recipe
 
-RELEASE_VERSION = 2
+RELEASE_VERSION = 3
 
 
 class File(BaseModel):
@@ -50,7 +50,7 @@ class JudgeScore(BaseModel):
     """Against replay-confirmed labels. An abstention is wrong."""
     abstentions: int
     coverage: Share | None = None
-    """The labels on which it named a step. Format 1 has neither this nor the next two."""
+    """The labels on which it named a step."""
     precision: Share | None = None
     """The right ones among those."""
     weight: float | None = None
@@ -189,33 +189,16 @@ class Manifest(BaseModel):
     """By domain: a hash of its settings, its modules and the files that it depends on."""
     review: Reviews | None = None
     controls: ControlReport | None = None
-    cached_verdicts: list[str] = []
-    """The domains with runs of format 1 whose verdict may be another run's."""
-
-    @model_validator(mode="after")
-    def _of_format_1(self) -> Self:
-        if self.format_version == 1:
-            from misstep.storage.format_1 import cached_verdicts
-
-            graders = {
-                name: (spec["grader"] or {}).get("name") for name, spec in self.recipe["domains"].items()
-            }
-            self.cached_verdicts = [name for name in self.domains if cached_verdicts(graders.get(name))]
-        return self
-
-    @property
-    def verdict_warnings(self) -> list[str]:
-        return [
-            f"the labels of {name} may rest on cached verdicts: an earlier Misstep graded only one of "
-            "the runs that gave the same answer. That is wrong if the grader reads what a run changed, "
-            f"or can vary. To make them again, run `misstep build` with `--redo {name}`"
-            for name in self.cached_verdicts
-        ]
 
     @property
     def warnings(self) -> list[str]:
-        reports = [report for report in (self.controls, self.review) if report]
-        return [*self.verdict_warnings, *(line for report in reports for line in report.warnings)]
+        found = [line for report in (self.controls, self.review) if report for line in report.warnings]
+        if count := self.unresolved.get("cached_verdict"):
+            found.append(
+                f"{count:,} failed runs are unresolved because they may rest on cached verdicts. "
+                "`misstep build --redo DOMAIN` confirms a domain's labels by replay"
+            )
+        return found
 
     @property
     def ungraded(self) -> int:

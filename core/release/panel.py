@@ -25,14 +25,15 @@ _RUNS = """
 _SCORED = _RUNS.format(
     runs="runs", votes="votes", vote="step", where=f"evidence = 'replay' AND NOT {_STEERED}"
 )
-# Votes never label an injected run that replay did not confirm, or a run that no agent lost.
+# Votes never label an injected run that replay did not confirm, a run that no agent lost, or one that
+# may not have failed.
 _OPEN = _RUNS.format(
     runs="own_runs",
     votes="own_votes",
     vote="{'judge': judge, 'model': model, 'protocol': protocol, 'step': step, "
     "'failure_mode': failure_mode, 'reason': reason}",
     where="status = 'unresolved' AND origin <> 'injected' "
-    "AND why NOT IN ('lost_by_user', 'lost_by_environment')",
+    "AND why NOT IN ('lost_by_user', 'lost_by_environment', 'cached_verdict')",
 )
 _JUDGES = """
     SELECT judge, any_value(model), any_value(protocol), count(*) FILTER (step IS NULL)
@@ -85,7 +86,7 @@ class WeightedPanel:
             # Injected faults are easier to spot, so they say nothing about the runs that would be admitted.
             if run["origin"] == "natural":
                 natural[run["domain"]].add(agreed, decisive)
-        weights, execute = self._records.weights(), self._connection.execute
+        weights, execute = self._weights(), self._connection.execute
         judges = [
             JudgeScore(
                 judge=seat,
@@ -127,8 +128,13 @@ class WeightedPanel:
         return rows_of(self._connection, _SCORED)
 
     def _agreed(self, run: Row, steps: list[int | None]) -> int | None:
-        weights = self._records.weights(without=run["task"])
+        weights = self._weights(without=run["task"])
         return agreed_step(steps, self._recipe.judges.quorum, weights)
+
+    def _weights(self, without: int | None = None) -> list[float]:
+        if self._recipe.judges.weights == "equal":
+            return [1.0] * len(self._recipe.panel)
+        return self._records.weights(without)
 
     def _admission(self, score: _Score) -> Admission:
         spec, precision = self._recipe.judges, score.precision

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from misstep.records.errors import InputError
 from misstep.release.manifest import RELEASE_VERSION, Manifest
+from misstep.storage.migrate.releases import View, view_of
 
 if TYPE_CHECKING:
     from misstep.release.sql import Database
@@ -22,6 +23,7 @@ class Release:
 
     path: Path
     manifest: Manifest
+    view: View = field(default_factory=View)
 
     @classmethod
     def open(cls, path: str | Path) -> Self:
@@ -34,18 +36,19 @@ class Release:
             data = json.loads(file.read_bytes())
             if data["format_version"] > RELEASE_VERSION:
                 raise InputError(f"{path} has format version {data['format_version']}. Upgrade Misstep.")
+            view = view_of(data)
             manifest = Manifest.model_validate(data)
         except OSError:
             raise InputError(f"{path} is not a release: it has no manifest.json. Try DIR/latest.") from None
         except ValidationError as error:
             key = ".".join(map(str, error.errors()[0]["loc"]))
             raise InputError(f"{file} is damaged at {key}: {error.errors()[0]['msg']}.") from None
-        except (ValueError, LookupError, TypeError):
+        except (ValueError, LookupError, TypeError, AttributeError):
             raise InputError(f"{file} is damaged, or is not a Misstep manifest.") from None
         for name in manifest.files:
             if Path(name).is_absolute() or ".." in Path(name).parts:
                 raise InputError(f"{file} names a file outside the release: {name!r}.")
-        return cls(path.resolve(), manifest)
+        return cls(path.resolve(), manifest, view)
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -56,17 +59,21 @@ class Release:
     def __repr__(self) -> str:
         return f"Release({str(self.path)!r})"
 
+    @property
+    def data_folder(self) -> Path:
+        """Where its files can be read with today's columns. `path` has them as they were written."""
+        return self.view.folder(self.path)
+
     def files_of(self, config: str) -> list[Path]:
-        return [
-            self.path / name for name in sorted(self.manifest.files) if name.startswith(f"data/{config}/")
-        ]
+        folder = self.data_folder
+        return [folder / name for name in sorted(self.manifest.files) if name.startswith(f"data/{config}/")]
 
     def connect(self) -> "Database":
         from misstep.release.sql import add_views, database
 
         connection = database()
         with self._explained():
-            add_views(connection, self.path, list(self.manifest.files), self.manifest.format_version)
+            add_views(connection, self.data_folder, list(self.manifest.files))
         return connection
 
     @contextmanager
@@ -89,7 +96,7 @@ class Release:
 def requests_of(tape: Mapping[str, Any]) -> list[dict[str, Any] | None]:
     """Each step's request, from a row of `tapes`. None where no model was asked."""
     from misstep.models.protocols import write_request
-    from misstep.storage.format_1 import tape_of
+    from misstep.storage.migrate.tapes import tape_of
 
     return [write_request(e.request) if e.request and e.by_model else None for e in tape_of(tape)]
 

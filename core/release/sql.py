@@ -12,8 +12,7 @@ import pyarrow as pa
 
 from misstep.records.errors import InputError, suggest
 from misstep.records.rows import SPLITS
-from misstep.release.manifest import RELEASE_VERSION
-from misstep.release.schemas import configs_of
+from misstep.release.schemas import CONFIGS
 
 Database = duckdb.DuckDBPyConnection
 
@@ -41,11 +40,9 @@ def rows_of(connection: Database, sql: str, parameters: object = None) -> Iterat
         yield from batch.to_pylist()
 
 
-def add_views(
-    connection: Database, folder: Path, names: Sequence[str], version: int = RELEASE_VERSION
-) -> None:
+def add_views(connection: Database, folder: Path, names: Sequence[str]) -> None:
     """A view for each config, with a `split` column. A config without files is an empty table."""
-    for config, schema in configs_of(version).items():
+    for config, schema in CONFIGS.items():
         paths = [folder / name for name in sorted(names) if name.startswith(f"data/{config}/")]
         if paths:
             relation = read_parquet(connection, paths, filename=True)

@@ -53,9 +53,7 @@ def funnels(connection: Database, labelled: Labelled) -> dict[str, dict[str, int
 
 
 def summed(domains: Mapping[str, Mapping[str, int]]) -> dict[str, int]:
-    """Format 1 has fewer counts."""
-    names = [name for name in (*FUNNEL, *OUTCOMES) if all(name in funnel for funnel in domains.values())]
-    return {name: sum(funnel[name] for funnel in domains.values()) for name in names}
+    return {name: sum(funnel.get(name, 0) for funnel in domains.values()) for name in (*FUNNEL, *OUTCOMES)}
 
 
 def errors(labelled: Labelled) -> dict[str, int]:

@@ -27,7 +27,7 @@ _STATUSES = {"failures": "labelled", "unresolved": "unresolved", "successes": "s
 def write_report(release: Release, path: Path) -> None:
     manifest = release.manifest
     with release.reading() as connection:
-        patterns, failing = patterns_of(release, connection), always_failing(release, connection)
+        patterns, failing = patterns_of(release, connection), always_failing(connection)
         natural, injected = ([each for each in patterns if each.injected == kind] for kind in (False, True))
         listed = natural[:MAX_LISTED] + injected[:MAX_LISTED]
         # Every link on the page must lead to a run that the list holds.

@@ -35,7 +35,7 @@ _FITTING = f"""
     SELECT id FROM (
         SELECT id, least(len(steps), {MAX_STEPS}) * coalesce(list_avg(
             list_transform(steps, lambda s:
-                least(length(s.content), most) + least(length(coalesce({{diff}}, '')), most))), 0) AS size
+                least(length(s.content), most) + least(length(coalesce(s.diff, '')), most))), 0) AS size
         FROM (SELECT id, steps, if(len(steps) > {LONG_RUN}, {FOLDED_CHARACTERS}, {MAX_CHARACTERS}) AS most
             FROM {{config}})
         WHERE id IN (SELECT unnest($ids)))
@@ -59,9 +59,7 @@ def sample_runs(
     ids = [row[0] for row in connection.execute(_CHOSEN.format(config=config), [first, most]).fetchall()]
     if not ids:
         return [], total
-    # The steps of format 1 have no diff.
-    has_diffs = "diff" in str(connection.sql(f"SELECT steps FROM {config}").types[0])
-    fitting = _FITTING.format(config=config, diff="s.diff" if has_diffs else "''")
+    fitting = _FITTING.format(config=config)
     ids = [row[0] for row in connection.execute(fitting, {"ids": ids, "bytes": room}).fetchall()]
     votes, replays = (_by_run(connection, sql, ids) for sql in (_VOTES, _REPLAYS))
     rows = {row["id"]: _run(row) for row in rows_of(connection, _RUNS.format(config=config), [ids])}
@@ -106,7 +104,7 @@ def _run(row: Row) -> Row:
             for step in steps[start : start + MAX_STEPS]
         ],
         "change": change,
-        # Format 1 has no such column.
+        # An unresolved run has no such column.
         "chance": [point | _bounds(point["successes"], point["runs"]) for point in row.get("chance") or ()],
         "drops": row.get("drops") or [],
     }

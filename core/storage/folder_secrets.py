@@ -8,8 +8,6 @@ from misstep.records.compression import unpacked
 from misstep.records.key_shapes import rules_version
 from misstep.records.marks import Marks
 from misstep.records.scrub import Scrubber, known_secrets, secret_variables
-from misstep.records.spellings import as_bytes
-from misstep.storage.earlier_secrets import earlier_secrets
 from misstep.storage.journal import all_values
 from misstep.storage.rescrubbing import drop_leaky_labels, release_leaks
 from misstep.storage.secret_file import SecretFile
@@ -38,16 +36,12 @@ class FolderSecrets:
 
     @contextmanager
     def checking_stored_work(self, say: Callable[[str], None]) -> Iterator[None]:
-        """Once for each new variable or rule set. An upgrade, which rewrites the labels, goes inside."""
+        """Once for each new variable or rule set. A migration, which rewrites the labels, goes inside."""
         checked = self._file.stored.checked
         names = {f"rules {rules_version()}", *(ascii(name)[1:-1] for name in self._variables)}
         if names <= set(checked):
             yield
             return
-        if not checked:
-            for secret in earlier_secrets(self._out):
-                self._file.remember(secret, as_bytes(secret))
-            self.scrub = Scrubber(self._known, self.marks, self._file.remember)
         self.watch(all_values(self._out / "journal.sqlite"))
         yield
         drop_leaky_labels(self._out, self.scrub)

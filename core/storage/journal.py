@@ -13,33 +13,29 @@ from misstep.records import Searched
 from misstep.records.errors import TRANSIENT, InputError, MisstepError
 from misstep.storage import shrinking
 
-JOURNAL_VERSION = 3
+JOURNAL_VERSION = 4
 Watch = Callable[[list[bytes]], None]
 """Is shown the replies, records and files that are about to be stored."""
 
-_TO_VERSION_1 = """
-CREATE TABLE calls (scope TEXT, key TEXT, reply BLOB NOT NULL, PRIMARY KEY (scope, key));
-CREATE TABLE usage (
-    model TEXT, stage TEXT, calls INTEGER, attempts INTEGER, prompt_tokens INTEGER, completion_tokens INTEGER,
-    cached_tokens INTEGER, PRIMARY KEY (model, stage))"""
-_TO_VERSION_2 = """
-ALTER TABLE usage ADD COLUMN estimated_tokens INTEGER DEFAULT 0;
-ALTER TABLE calls ADD COLUMN alias TEXT;
-ALTER TABLE calls ADD COLUMN episode TEXT;
-CREATE TABLE tool_results (
-    scope TEXT, episode TEXT, key TEXT, result BLOB, PRIMARY KEY (scope, episode, key));
-CREATE TABLE episodes (scope TEXT, key TEXT, code TEXT, version TEXT, result BLOB, PRIMARY KEY (scope, key));
-CREATE TABLE results (
-    scope TEXT, stage TEXT, domain TEXT, key TEXT, retry INTEGER, output BLOB, PRIMARY KEY (scope, stage));
-CREATE TABLE branches (name TEXT PRIMARY KEY, scope TEXT, code TEXT, steps BLOB);
-CREATE INDEX branches_by_scope ON branches (scope, code);
-CREATE TABLE blobs (name TEXT PRIMARY KEY, data BLOB);
-CREATE TABLE blob_owners (name TEXT, owner TEXT, PRIMARY KEY (name, owner)) WITHOUT ROWID"""
-_TO_VERSION_3 = """
-CREATE TABLE partition_usage (
-    partition TEXT, stage TEXT, model TEXT, calls INTEGER, attempts INTEGER, prompt_tokens INTEGER,
-    completion_tokens INTEGER, cached_tokens INTEGER, estimated_tokens INTEGER,
-    PRIMARY KEY (partition, stage, model))"""
+_USAGE = ", ".join(f"{name} INTEGER" for name in USAGE_FIELDS)
+TABLES = (
+    """CREATE TABLE IF NOT EXISTS calls (
+        scope TEXT, key TEXT, reply BLOB NOT NULL, alias TEXT, episode TEXT, PRIMARY KEY (scope, key))""",
+    """CREATE TABLE IF NOT EXISTS tool_results (
+        scope TEXT, episode TEXT, key TEXT, result BLOB, PRIMARY KEY (scope, episode, key))""",
+    """CREATE TABLE IF NOT EXISTS episodes (
+        scope TEXT, key TEXT, code TEXT, version TEXT, result BLOB, PRIMARY KEY (scope, key))""",
+    """CREATE TABLE IF NOT EXISTS results (
+        scope TEXT, stage TEXT, domain TEXT, key TEXT, retry INTEGER, output BLOB,
+        PRIMARY KEY (scope, stage))""",
+    "CREATE TABLE IF NOT EXISTS branches (name TEXT PRIMARY KEY, scope TEXT, code TEXT, steps BLOB)",
+    "CREATE INDEX IF NOT EXISTS branches_by_scope ON branches (scope, code)",
+    "CREATE TABLE IF NOT EXISTS blobs (name TEXT PRIMARY KEY, data BLOB)",
+    "CREATE TABLE IF NOT EXISTS blob_owners (name TEXT, owner TEXT, PRIMARY KEY (name, owner)) WITHOUT ROWID",
+    f"CREATE TABLE IF NOT EXISTS usage (model TEXT, stage TEXT, {_USAGE}, PRIMARY KEY (model, stage))",
+    f"""CREATE TABLE IF NOT EXISTS partition_usage (
+        partition TEXT, stage TEXT, model TEXT, {_USAGE}, PRIMARY KEY (partition, stage, model))""",
+)
 # The calls of an episode that has finished are not needed again.
 _CALLS = """
     SELECT key, alias, reply FROM calls WHERE scope = :name AND (episode IS NULL
@@ -68,7 +64,7 @@ _OTHER_CODE = "NOT EXISTS (SELECT 1 FROM kept WHERE kept.scope = {0}.scope AND k
 # Each table's key, its largest column, and its unused rows. A table comes before those that it refers to.
 # A task's replies stay, since new code may ask the same.
 _UNUSED = {
-    "calls": ("rowid", "reply", _NO_TASK),
+    "calls": ("scope, key", "reply", _NO_TASK),
     "tool_results": ("rowid", "result", _NO_TASK),
     "results": ("rowid", "output", _NO_TASK),
     "episodes": ("rowid", "result", _OTHER_CODE.format("episodes")),
@@ -86,20 +82,22 @@ class Journal:
 
     def __init__(self, path: Path, read_only: bool = False, watch: Watch = lambda values: None) -> None:
         self._path, self._watch = path, watch
-        with self._explained():
+        with explained(self._path):
             if read_only:
                 self._db = _connect_to_read(path)
                 self._version()
                 return
             self._db = sqlite3.connect(path, timeout=60)
+            if self._version() == 0:
+                self._create()
             if self._version() < JOURNAL_VERSION:
-                self._upgrade()
+                raise InputError(f"An earlier Misstep wrote {path}. Run `misstep build`, which migrates it.")
             self._db.execute("PRAGMA synchronous = NORMAL")
 
     def entries(self, scope: Scope) -> dict[str, bytes]:
         """What a job takes to its worker."""
         named = {"name": scope.name, "code": scope.code, "version": scope.version}
-        with self._explained():
+        with explained(self._path):
             found = dict(self._db.execute(_OTHER_ENTRIES, named))
             for key, alias, reply in self._db.execute(_CALLS, named):
                 found[key] = found[alias or key] = reply
@@ -108,7 +106,7 @@ class Journal:
     def write(self, batch: JournalBatch) -> None:
         rows = (*batch.calls, *batch.tool_results, *batch.branches, *batch.episodes, batch.blobs.values())
         self._watch([value for row in rows for value in row if isinstance(value, bytes)])
-        with self._explained(), self._db:
+        with explained(self._path), self._db:
             many = self._db.executemany
             many("INSERT OR IGNORE INTO calls VALUES (?, ?, ?, ?, ?)", batch.calls)
             many("INSERT OR IGNORE INTO blobs VALUES (?, ?)", batch.blobs.items())
@@ -127,13 +125,13 @@ class Journal:
         """One stage's records for one task. `key` names all that they were made from."""
         row = (scope, stage, domain, key, worth_retrying(output), output.to_bytes())
         self._watch([row[-1]])
-        with self._explained(), self._db:
+        with explained(self._path), self._db:
             self._db.execute("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?)", row)
 
     def result(self, scope: str, stage: str, key: str) -> StageOutput | None:
         """None if the records were made from something else, or have errors that another try might fix."""
         sql = "SELECT output FROM results WHERE scope = ? AND stage = ? AND key = ? AND NOT retry"
-        with self._explained():
+        with explained(self._path):
             row = self._db.execute(sql, (scope, stage, key)).fetchone()
         return StageOutput.from_bytes(row[0]) if row else None
 
@@ -148,21 +146,21 @@ class Journal:
 
     def _outputs(self, scope: str, stage: str) -> list[bytes]:
         sql = "SELECT output FROM results WHERE scope = ? AND stage = ?"
-        with self._explained():
+        with explained(self._path):
             return [output for (output,) in self._db.execute(sql, (scope, stage))]
 
     def blobs(self, names: Iterable[str]) -> dict[str, bytes | None]:
-        with self._explained():
+        with explained(self._path):
             return read_blobs(self._db, names)
 
     def branch(self, name: str) -> bytes | None:
-        with self._explained():
+        with explained(self._path):
             row = self._db.execute("SELECT steps FROM branches WHERE name = ?", (name,)).fetchone()
         return row[0] if row else None
 
     def forget(self, domain: str, scopes: Iterable[str]) -> None:
         """Remove a domain's entries. What they cost stays counted."""
-        with self._explained(), self._db:
+        with explained(self._path), self._db:
             known = self._db.execute("SELECT scope FROM results WHERE domain = ?", (domain,)).fetchall()
             rows = {*known, *((scope,) for scope in scopes)}
             for table in ("results", "episodes", "branches", "tool_results", "calls"):
@@ -172,7 +170,7 @@ class Journal:
     def remove_blobs(self, domain: str, but_of: str = "") -> None:
         """Those of a domain's other code. Its runs go too, since they can no longer be forked."""
         named = {"domain": domain, "kept": but_of}
-        with self._explained(), self._db:
+        with explained(self._path), self._db:
             if self._db.execute(f"{_OLD_OWNERS} LIMIT 1", named).fetchall():
                 for statement in _REMOVE_OLD:
                     self._db.execute(statement, named)
@@ -183,7 +181,7 @@ class Journal:
     ) -> tuple[dict[str, int], int]:
         """`scopes` has names and code versions. Returns the other rows' counts, and the bytes freed."""
         rows, size = {}, 0
-        with self._explained():
+        with explained(self._path):
             self._db.execute("PRAGMA temp_store = MEMORY")
             with self._db:
                 self._db.execute("CREATE TEMP TABLE kept (scope, code, PRIMARY KEY (scope, code))")
@@ -203,13 +201,13 @@ class Journal:
 
     def spending(self) -> Spending:
         """Everything that this folder's builds have spent."""
-        with self._explained():
+        with explained(self._path):
             rows = self._db.execute("SELECT * FROM usage ORDER BY model, stage")
             return {(model, stage): Usage(*counts) for model, stage, *counts in rows}
 
     def spending_on(self, partition: str) -> Spending:
         sql = f"SELECT model, stage, {', '.join(USAGE_FIELDS)} FROM partition_usage WHERE partition = ?"
-        with self._explained():
+        with explained(self._path):
             rows = self._db.execute(sql, (partition,))
             return {(model, stage): Usage(*counts) for model, stage, *counts in rows}
 
@@ -222,31 +220,31 @@ class Journal:
             raise InputError(f"{self._path} has format version {version}. Upgrade Misstep to use it.")
         return version
 
-    def _upgrade(self) -> None:
-        # So that the file can shrink without being copied. It takes effect only on a new journal.
+    def _create(self) -> None:
+        # So that the file can shrink without being copied.
         self._db.execute("PRAGMA auto_vacuum = INCREMENTAL")
         self._db.execute("PRAGMA journal_mode = WAL")
         with self._db:
             self._db.execute("BEGIN IMMEDIATE")
-            for script in (_TO_VERSION_1, _TO_VERSION_2, _TO_VERSION_3)[self._version() :]:
-                for statement in script.split(";"):
-                    self._db.execute(statement)
+            for statement in TABLES:
+                self._db.execute(statement)
             self._db.execute(f"PRAGMA user_version = {JOURNAL_VERSION}")
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.OperationalError as error:
-            raise MisstepError(
-                f"Cannot use the journal {self._path}: {error}. What it holds is safe; "
-                "free some space or fix the folder, then run the same command."
-            ) from error
-        except sqlite3.DatabaseError as error:
-            raise MisstepError(
-                f"The journal {self._path} is damaged: {error}. Move it away and run the same command; "
-                "landed partitions are kept, and only unlanded calls are repeated."
-            ) from error
+
+@contextmanager
+def explained(journal: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.OperationalError as error:
+        raise MisstepError(
+            f"Cannot use the journal {journal}: {error}. What it holds is safe; "
+            "free some space or fix the folder, then run the same command."
+        ) from error
+    except sqlite3.DatabaseError as error:
+        raise MisstepError(
+            f"The journal {journal} is damaged: {error}. Move it away and run the same command; "
+            "landed partitions are kept, and only unlanded calls are repeated."
+        ) from error
 
 
 def worth_retrying(output: StageOutput) -> bool:
@@ -273,7 +271,7 @@ def read_blobs(database: sqlite3.Connection, names: Iterable[str]) -> dict[str, 
 
 
 def stored_values(path: Path, table: str, columns: str) -> Iterator[tuple[Any, ...]]:
-    """From a journal that is only read. One that is missing, damaged or of format 1 may have none."""
+    """From a journal that is only read. One that is missing or damaged has none."""
     try:
         with closing(_connect_to_read(path)) as database:
             yield from database.execute(f"SELECT {columns} FROM {table}")
@@ -289,7 +287,7 @@ def all_values(path: Path) -> Iterator[bytes]:
 
 
 def blobs_in(path: Path, names: Sequence[str]) -> dict[str, bytes | None]:
-    """From a journal that is only read. One that is missing, damaged or of format 1 has none."""
+    """From a journal that is only read. One that is missing or damaged has none."""
     try:
         with closing(_connect_to_read(path)) as database:
             return read_blobs(database, names)

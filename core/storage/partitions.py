@@ -1,11 +1,11 @@
 """Landed partitions: each stage's Parquet files, and a receipt that says what they were made from."""
 
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
@@ -13,7 +13,7 @@ from misstep.labelling.fingerprint import fingerprint
 from misstep.labelling.project import Partition, Project
 from misstep.labelling.stages import STAGES
 from misstep.labelling.stages.base import StageOutput
-from misstep.records import Run, Task
+from misstep.records import Task
 from misstep.records.errors import InputError, MisstepError
 from misstep.records.ids import digest, file_sha256
 from misstep.records.schemas import PARTITION_VERSION, RECORDS, from_rows
@@ -77,7 +77,7 @@ class Store:
         self._task_digests: dict[Partition, str] = {}
 
     def path(self, partition: Partition, stage: str, table: str) -> Path:
-        return self._folder(partition, stage) / f"{table}.parquet"
+        return self.folder(partition, stage) / f"{table}.parquet"
 
     def survey(self, partition: Partition) -> dict[str, Receipt]:
         """The stages whose files are whole, and were made from today's recipe and today's inputs."""
@@ -160,80 +160,60 @@ class Store:
         return receipt
 
     def write_receipt(self, partition: Partition, stage: str, receipt: Receipt) -> None:
-        write_text(self._folder(partition, stage) / "receipt.json", receipt.model_dump_json(indent=1))
+        write_text(self.folder(partition, stage) / "receipt.json", receipt.model_dump_json(indent=1))
 
     def set_aside(self, partition: Partition, stage: str, draft: Draft) -> Path:
         """Keep a draft that failed its checks, for inspection."""
-        folder = self._folder(partition, stage) / "rejected"
+        folder = self.folder(partition, stage) / "rejected"
         with explained_writes(folder):
             shutil.rmtree(folder, ignore_errors=True)
             return draft.folder.rename(folder)
 
     def was_built(self, partition: Partition, stage: str) -> bool:
-        return (self._folder(partition, stage) / "receipt.json").exists()
+        return (self.folder(partition, stage) / "receipt.json").exists()
 
     def failed(self, partition: Partition) -> bool:
         """Whether the stage that is due has failed its checks."""
         due = next((stage for stage in NEEDS if stage not in self.survey(partition)), None)
-        return due is not None and (self._folder(partition, due) / "rejected").is_dir()
+        return due is not None and (self.folder(partition, due) / "rejected").is_dir()
 
     def draft_folder(self, partition: Partition, stage: str) -> Path:
-        return self._folder(partition, stage) / ".draft"
+        return self.folder(partition, stage) / ".draft"
 
     def invalidate(self, partition: Partition) -> None:
         """Its files stay, and no longer count."""
-        path = self._folder(partition, "tasks") / "receipt.json"
+        path = self.folder(partition, "tasks") / "receipt.json"
         with explained_writes(path):
             path.unlink(missing_ok=True)
 
     def discard(self, partition: Partition) -> None:
         """Remove all but its tasks, so that it still counts as begun."""
         for stage in (*STAGES, "labels"):
-            folder = self._folder(partition, stage)
+            folder = self.folder(partition, stage)
             if folder.exists():
                 with explained_writes(folder):
                     shutil.rmtree(folder)
 
     def outputs(
-        self,
-        partition: Partition,
-        stages: Iterable[str],
-        tasks: Iterable[Task],
-        run_of: Callable[[Row], Run] | None = None,
+        self, partition: Partition, stages: Iterable[str], tasks: Iterable[Task]
     ) -> Iterator[dict[str, StageOutput]]:
-        """The landed records of each task in turn, by stage. `run_of` reads the runs of another format."""
+        """The landed records of each task in turn, by stage."""
         tables = {
-            stage: {name: _ByTask(self.path(partition, stage, name)) for name in STAGES[stage].tables}
+            stage: {name: ByTask(self.path(partition, stage, name)) for name in STAGES[stage].tables}
             for stage in stages
         }
-
-        def records(name: str, rows: Iterator[Row]) -> list[Any]:
-            return [*map(run_of, rows)] if run_of and name == "runs" else from_rows(RECORDS[name], [*rows])
-
         for task in tasks:
-            yield {
-                stage: StageOutput(
-                    **{name: records(name, table.take(task.id)) for name, table in own.items()}
-                )
-                for stage, own in tables.items()
-            }
+            yield {stage: _output_of(task, own) for stage, own in tables.items()}
 
-    def _folder(self, partition: Partition, stage: str) -> Path:
+    def folder(self, partition: Partition, stage: str) -> Path:
         return self._root / partition.domain / partition.batch_key / stage
 
-    def receipt(self, partition: Partition, stage: str, version: int = PARTITION_VERSION) -> Receipt | None:
-        """None unless the stage has this format version, and its files are whole."""
-        path = self._folder(partition, stage) / "receipt.json"
-        try:
-            receipt = Receipt.model_validate_json(path.read_bytes())
-            if receipt.format_version > PARTITION_VERSION:
-                raise InputError(f"{path} has format version {receipt.format_version}. Upgrade Misstep.")
-            whole = receipt.format_version == version and all(
-                _sha256(self.path(partition, stage, name)) == sha for name, sha in receipt.files.items()
-            )
-        except (OSError, ValidationError):
-            return None
-        return receipt if whole else None
+    def receipt(self, partition: Partition, stage: str) -> Receipt | None:
+        """None unless the stage has today's format, and its files are whole."""
+        receipt = whole_receipt(self.folder(partition, stage))
+        if receipt and receipt.format_version == PARTITION_VERSION:
+            return receipt
+        return None
 
     def fingerprint(self, partition: Partition, stage: str, current: Mapping[str, Receipt]) -> str:
         if stage == "tasks":
@@ -244,20 +224,46 @@ class Store:
         return fingerprint(settings, (current[need].content for need in NEEDS[stage]))
 
 
-class _ByTask:
+def read_receipt(folder: Path) -> Receipt | None:
+    path = folder / "receipt.json"
+    try:
+        receipt = Receipt.model_validate_json(path.read_bytes())
+    except (OSError, ValidationError):
+        return None
+    if receipt.format_version > PARTITION_VERSION:
+        raise InputError(f"{path} has format version {receipt.format_version}. Upgrade Misstep.")
+    return receipt
+
+
+def whole_receipt(folder: Path) -> Receipt | None:
+    """None unless each of the stage's files is what the receipt says."""
+    receipt = read_receipt(folder)
+    with suppress(OSError):
+        if receipt and all(_sha256(folder / f"{name}.parquet") == sha for name, sha in receipt.files.items()):
+            return receipt
+    return None
+
+
+class ByTask:
     """Reads a table whose rows are in the order of its partition's tasks."""
 
     def __init__(self, path: Path) -> None:
-        # Partitions from before the controls have no table of checks.
-        self._rows = read_rows(path) if path.exists() or path.stem != "checks" else iter(())
+        self._rows = read_rows(path)
         self._next: Row | None = None
 
-    def take(self, task_id: str) -> Iterator[Row]:
-        while row := self._next or next(self._rows, None):
-            self._next = None if row["task_id"] == task_id else row
-            if self._next:
-                return
-            yield row
+    def take(self, task_id: str) -> list[Row]:
+        taken, row = [], self._next or next(self._rows, None)
+        while row and row["task_id"] == task_id:
+            taken.append(row)
+            row = next(self._rows, None)
+        self._next = row
+        return taken
+
+
+def _output_of(task: Task, tables: Mapping[str, ByTask]) -> StageOutput:
+    return StageOutput(
+        **{name: from_rows(RECORDS[name], table.take(task.id)) for name, table in tables.items()}
+    )
 
 
 def _sha256(path: Path) -> str:

@@ -1,26 +1,28 @@
 """What an output folder remembers between commands. Losing it loses no data."""
 
+import json
 import os
 from pathlib import Path
 from typing import Self
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from misstep.storage.files import keep_spare_room, write_text
+from misstep.storage.migrate.state import with_folder
+
+STATE_VERSION = 3
 
 
 class State(BaseModel):
-    format_version: int = 1
+    format_version: int = STATE_VERSION
     recipe: Path | None = None
     """The recipe of the last build."""
     folder: Path | None = None
-    """Where the output folder was at the time. Earlier versions did not note it."""
+    """Where the output folder was at the time."""
     from_dict: bool = False
     """Whether that was given to `misstep.build` as a dict, and so has no file."""
     redoing: list[str] = []
     """The domains whose `--redo` has begun and has not reached a release."""
-    earlier: list[str] = []
-    """The domains that format 1 built. Until their `--redo` they keep its default grader and its tasks."""
     adaptations: dict[str, list[str]] = {}
     """By model: how its requests and counts differed from the recipe in the last build that called it."""
     prompts: dict[str, dict[str, str]] = {}
@@ -33,8 +35,11 @@ class State(BaseModel):
     @classmethod
     def read(cls, out: Path) -> Self:
         try:
-            return cls.model_validate_json((out / "state.json").read_bytes())
-        except (OSError, ValidationError):
+            stored = json.loads((out / "state.json").read_bytes())
+            if stored["format_version"] < STATE_VERSION:
+                stored = with_folder(stored, out) | {"format_version": STATE_VERSION}
+            return cls.model_validate(stored)
+        except (OSError, ValueError, LookupError, TypeError):
             return cls()
 
     @classmethod
@@ -53,22 +58,8 @@ class State(BaseModel):
         if self.recipe is None or self.folder == out:
             return self.recipe
         if self.folder is None:
-            if _nearest_namesake(self.recipe, out) == self.recipe:
-                return self.recipe
             return None
         brought = (out / os.path.relpath(self.recipe, self.folder)).resolve()
         if brought != self.recipe and brought.is_file():
             return brought
         return None
-
-
-def _nearest_namesake(recipe: Path, out: Path) -> Path:
-    """The file nearest to `out` whose path ends as the recipe's does. A copied project has its own."""
-    endings = [recipe.relative_to(parent) for parent in recipe.parents]
-    for folder in (out, *out.parents):
-        found = [folder / ending for ending in endings if os.path.isfile(folder / ending)]  # noqa: PTH113
-        if recipe in found:
-            return recipe
-        if found:
-            return found[0]
-    return recipe

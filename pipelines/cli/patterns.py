@@ -38,7 +38,7 @@ def patterns(
         raise InputError("--tasks lists no pattern, so it does not go with --injected or --recipe.")
     opened = Release.open(release)
     with opened.reading() as connection:
-        every, failing = [] if tasks else patterns_of(opened, connection), always_failing(opened, connection)
+        every, failing = [] if tasks else patterns_of(opened, connection), always_failing(connection)
     found = [each for each in every if each.injected == injected]
     first = every.index(found[0]) + 1 if found else 1
     if recipe and found:

@@ -37,12 +37,25 @@ def _lines(found: dict[str, Any]) -> list[str]:
     spent = found["spent"]
     money = f", costing {spent['money']:,.2f}" if spent["money"] else ""
     tokens = spent["prompt_tokens"] + spent["completion_tokens"]
-    work = [f"work on {counted(len(found['next']), 'partition')}"] * bool(found["next"])
-    work += ["write or publish a release"] * found["release_due"]
     return [
         *lines,
         f"Latest release: {found['release'] or 'none'}",
         f"Spent: {spent['calls']:,.0f} calls and {tokens:,.0f} tokens{money}."
         + " The budget is spent." * found["budget_spent"],
-        f"The next build would {', and '.join(work) or 'do nothing'}.",
+        _next_build(found),
     ]
+
+
+def _next_build(found: dict[str, Any]) -> str:
+    if found["to_choose"]:
+        return f"The next build would stop, and say:\n\n{found['to_choose']}"
+    if found["migration_due"]:
+        return (
+            "The next build would migrate the folder, with no model call, and then do any work that is left."
+        )
+    work = []
+    if found["next"]:
+        work.append(f"work on {counted(len(found['next']), 'partition')}")
+    if found["release_due"]:
+        work.append("write or publish a release")
+    return f"The next build would {', and '.join(work) or 'do nothing'}."

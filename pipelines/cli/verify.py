@@ -61,7 +61,7 @@ def verify(
         domain.check(tasks)
         if domain.workspaces:
             domain.workspaces.check_unchanged(tasks)
-    for warning in opened.manifest.verdict_warnings:
+    for warning in opened.view.cautions:
         print(f"Warning: {warning}.", file=sys.stderr)
     with Display("labels") as display:
         jobs = jobs_for(opened, labels, runs, seed)

@@ -252,6 +252,7 @@ REBUILT = [
 RELEASED = {
     "name": "other",
     "views.evidence": ["replay", "consensus"],
+    "judges.weights": "equal",
     "judges.min_precision": 0.1,
     "judges.accept_unmeasured": True,
     "replay.branches": False,

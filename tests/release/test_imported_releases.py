@@ -1,11 +1,7 @@
 """What a release of imported traces promises, and what an upgraded folder keeps."""
 
 import json
-import shutil
 
-import pytest
-
-from misstep.pipelines.projects import load_project
 from misstep.release.release import Release
 from misstep.validators.release import validate
 from support.cli import misstep
@@ -35,14 +31,3 @@ def test_an_import_says_what_it_read_and_keeps_a_task_in_one_split(tmp_path):
     sql = "SELECT count(DISTINCT split), count(DISTINCT question) FROM failures WHERE task_id = 'bins-1'"
     assert release.connect().sql(sql).fetchall() == [(1, 6)]
     assert validate(release).lines == []
-
-
-@pytest.mark.parametrize(("name", "grader"), [("choices-index.jsonl", "choice"), ("latex.jsonl", "math")])
-def test_a_domain_of_format_1_keeps_its_tasks_and_its_grader_until_it_is_redone(tmp_path, name, grader):
-    out = shutil.copytree(FIXTURES / "format_1", tmp_path / "out")
-    tasks = {"path": str(CASES / "tasks" / name)}
-    recipe = {"name": "n", "models": {"m": {}}, "domains": {"sums": {"tasks": tasks}}}
-    kept, redone = load_project(recipe, out), load_project(recipe, out, ["sums"])
-    assert kept.recipe.domains["sums"].grader.name in ("numeric", "exact")
-    assert "\n" not in kept.tasks["sums"].tasks[0].question and "--redo sums" in kept.warnings[0]
-    assert redone.recipe.domains["sums"].grader.name == grader

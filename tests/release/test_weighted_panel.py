@@ -62,6 +62,7 @@ def test_a_judge_with_a_good_record_outweighs_two_with_bad_ones(judged):
     assert (agreed, panel.precision.hits, panel.domains["d"].admitted) == ([3], 30, True)
     assert panel.judges[0].weight > 0.5
     assert judged(runs, quorum=2)[1] == []
+    assert judged(runs, weights="equal")[1] == [2]
     assert judged(runs, models=["a"] * 3)[1] == [2]
 
 

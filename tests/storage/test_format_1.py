@@ -7,7 +7,9 @@ from contextlib import closing
 import pytest
 
 from misstep import requests_of
+from misstep.execution.build import Build
 from misstep.models.journalling import Scope
+from misstep.pipelines.projects import load_project
 from misstep.records.ids import digest
 from misstep.storage.journal import Journal
 from support import sums
@@ -43,7 +45,10 @@ def test_the_release_validates_and_every_config_reads_whole(stored):
 
 
 def test_the_journal_gives_back_its_replies_and_its_spending(stored):
-    with closing(Journal(stored / "journal.sqlite")) as journal:
+    with (
+        Build(load_project(stored / "recipe.yaml"), stored),
+        closing(Journal(stored / "journal.sqlite")) as journal,
+    ):
         assert sum(usage.calls for usage in journal.spending().values()) == 215
         replies = journal.entries(Scope(digest("sums", "000", "rollouts"))).values()
     assert len(replies) == 9
@@ -101,13 +106,13 @@ def test_a_build_that_landed_nothing_carries_on_from_its_journal(tmp_path):
 
 
 @pytest.mark.slow
-def test_labels_that_may_rest_on_a_cached_verdict_say_so_until_they_are_redone(tmp_path):
+def test_labels_that_may_rest_on_a_cached_verdict_are_unresolved_until_they_are_redone(tmp_path):
     stored = copy_of("format_1_own_grader", tmp_path)
     assert "--redo sums" in misstep("validate", stored / "release").output
     with ScriptedServer(sums.script) as server:
         assert "--redo sums" in rebuild(stored, server).output
         assert server.requests == []
-        assert readable(stored / "latest") == readable(stored / "release")
+        assert manifest(stored / "latest")["unresolved"] == {"cached_verdict": 6}
         assert "cached verdicts" in (stored / "latest" / "README.md").read_text()
         assert "cached verdicts" not in rebuild(stored, server, "--redo", "sums").output
     assert server.requests and manifest(stored / "latest")["counts"]["confirmed"]

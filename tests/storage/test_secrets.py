@@ -19,9 +19,9 @@ from misstep.records.compression import to_bytes
 from misstep.records.errors import InputError
 from misstep.release.assemble import latest, up_to_date
 from misstep.release.rerun import rerun_recipe
-from misstep.storage.earlier_secrets import earlier_secrets
 from misstep.storage.folder_secrets import FolderSecrets
 from misstep.storage.journal import Journal
+from misstep.storage.migrate.secrets import earlier_secrets
 from misstep.storage.secret_file import FILE, marks_in
 from misstep.validators.secrets import check_secrets
 from support import sums
@@ -98,7 +98,7 @@ def test_a_leak_of_an_earlier_rebuild_is_mended_from_the_release_before_it(folde
     clean = contents(out / "latest")
     (out / FILE).unlink()
     with monkeypatch.context() as patch:
-        patch.setattr("misstep.storage.folder_secrets.earlier_secrets", lambda out: set())
+        patch.setattr("misstep.storage.migrate.secrets.earlier_secrets", lambda out: set())
         assert TELLING in json.dumps(contents(relabelled(folder).path))
     (out / FILE).unlink()
     build = Build(load_project(folder / "recipe.yaml"), out)

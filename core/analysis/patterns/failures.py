@@ -8,7 +8,6 @@ from typing import Any
 from misstep.analysis.patterns.differences import Difference, Kind, difference, first_tool
 from misstep.models.replies import without_thinking
 from misstep.records.taxonomy import MODES
-from misstep.release.release import Release
 from misstep.release.sql import Database, rows_of
 
 _SHOWN, _BEFORE_THE_CHANGE = 300, 80
@@ -20,7 +19,7 @@ _TOOLS = """
         UNION ALL SELECT domain, unnest(list_transform(steps, lambda s: s.agent)) FROM successes
     ) WHERE starts_with(agent, 'tool:') GROUP BY domain"""
 _FAILURES = """
-    SELECT * EXCLUDE (steps), steps[decisive_step + 1] AS step, {rollouts} AS copies FROM failures"""
+    SELECT * EXCLUDE (steps), steps[decisive_step + 1] AS step, rollouts AS copies FROM failures"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,14 +42,9 @@ class Failure:
     reason: str | None
 
 
-def rollouts_column(release: Release) -> str:
-    """Format 1 did not count a run's duplicates."""
-    return "coalesce(rollouts, 1)" if release.manifest.format_version > 1 else "1"
-
-
-def failures_of(release: Release, connection: Database) -> Iterator[Failure]:
+def failures_of(connection: Database) -> Iterator[Failure]:
     tools = dict(connection.execute(_TOOLS).fetchall())
-    for row in rows_of(connection, _FAILURES.format(rollouts=rollouts_column(release))):
+    for row in rows_of(connection, _FAILURES):
         faulty, fixed = without_thinking(row["step"]["content"]), row["fixed_content"]
         fixed = None if fixed is None else without_thinking(fixed)
         start = 0 if fixed is None else _start_near_the_change(faulty, fixed)

@@ -70,10 +70,10 @@ class Pattern:
 
 
 def patterns_of(release: Release, connection: Database) -> list[Pattern]:
-    groups = grouped(failures_of(release, connection))
+    groups = grouped(failures_of(connection))
     totals = Counter(key.injected for key, members in groups for _ in members)
     tasks = defaultdict(list)
-    for outcome in outcomes_of(release, connection):
+    for outcome in outcomes_of(connection):
         tasks[outcome.domain].append(outcome)
     return [_pattern(key, members, totals[key.injected], tasks[key.domain]) for key, members in groups]
 

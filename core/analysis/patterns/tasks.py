@@ -3,21 +3,21 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from misstep.analysis.patterns.failures import rollouts_column, shortened
-from misstep.release.release import Release
+from misstep.analysis.patterns.failures import shortened
 from misstep.release.sql import Database, rows_of
 
 _ROLLOUTS = """
-    SELECT id, domain, task_id, question, gold_answer, final_answer, {n} AS n, true AS passed FROM successes
-    UNION ALL SELECT id, domain, task_id, question, gold_answer, final_answer, {n}, false
+    SELECT id, domain, task_id, question, gold_answer, final_answer, rollouts AS n, true AS passed
+        FROM successes
+    UNION ALL SELECT id, domain, task_id, question, gold_answer, final_answer, rollouts, false
         FROM failures WHERE origin <> 'injected'
-    UNION ALL SELECT id, domain, task_id, question, gold_answer, final_answer, {n}, false
+    UNION ALL SELECT id, domain, task_id, question, gold_answer, final_answer, rollouts, false
         FROM unresolved WHERE origin <> 'injected' AND why <> 'ungraded'"""
-_OUTCOMES = """
+_OUTCOMES = f"""
     SELECT domain, task_id, md5(coalesce(min(question), '')), coalesce(sum(n) FILTER (passed), 0), sum(n)
-    FROM ({rollouts}) GROUP BY ALL ORDER BY ALL"""
-_ALWAYS_FAILING = """
-    WITH rollouts AS ({rollouts}), replayed AS (
+    FROM ({_ROLLOUTS}) GROUP BY ALL ORDER BY ALL"""
+_ALWAYS_FAILING = f"""
+    WITH rollouts AS ({_ROLLOUTS}), replayed AS (
         SELECT domain, task_id, count(*) AS replays, count(*) FILTER (outcome = 'success') AS rescues
         FROM replays WHERE outcome <> 'error' GROUP BY ALL)
     SELECT domain, task_id, min(question) AS question, min(gold_answer) AS gold_answer,
@@ -55,15 +55,15 @@ class FailingTask:
     run_ids: list[str]
 
 
-def outcomes_of(release: Release, connection: Database) -> list[TaskOutcome]:
-    rows = connection.execute(_OUTCOMES.format(rollouts=_rollouts(release))).fetchall()
+def outcomes_of(connection: Database) -> list[TaskOutcome]:
+    rows = connection.execute(_OUTCOMES).fetchall()
     return [TaskOutcome(*row) for row in rows if row[-1]]
 
 
-def always_failing(release: Release, connection: Database) -> list[FailingTask]:
+def always_failing(connection: Database) -> list[FailingTask]:
     """Those that no replay solved come first."""
     found = []
-    for row in rows_of(connection, _ALWAYS_FAILING.format(rollouts=_rollouts(release))):
+    for row in rows_of(connection, _ALWAYS_FAILING):
         answers = Counter[str]()
         for answer in row["answers"]:
             answers[(answer["text"] or "").strip()] += answer["n"]
@@ -84,7 +84,3 @@ def always_failing(release: Release, connection: Database) -> list[FailingTask]:
             )
         )
     return found
-
-
-def _rollouts(release: Release) -> str:
-    return _ROLLOUTS.format(n=rollouts_column(release))

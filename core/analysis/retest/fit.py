@@ -11,7 +11,6 @@ from misstep.recipe.teams import TeamSpec
 from misstep.records import Task
 from misstep.records.errors import InputError
 from misstep.records.scrub import Scrubber
-from misstep.storage.format_1 import TOLERANCE
 
 _LISTED = 8
 _SEARCHED = 1_000_000
@@ -37,10 +36,7 @@ def check_fit(old: Arm, new: Arm, project: Project, situations: Iterable[Situati
 
 
 def _agent_problems(old: DomainSpec, new: DomainSpec) -> Iterator[str]:
-    graders = [_grader(old), _grader(new)]
-    if graders[0].get("tolerance") == TOLERANCE and graders[1].get("tolerance") is None:
-        graders[0]["tolerance"] = None
-    if graders[0] != graders[1]:
+    if _grader(old) != _grader(new):
         yield "the grader differs, so a success would not mean the same"
     if _kind(old) != _kind(new):
         yield f"the agents were {_kind(old)}, and are now {_kind(new)}"

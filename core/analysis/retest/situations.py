@@ -14,10 +14,9 @@ from misstep.labelling.job import RecipeRunner
 from misstep.models.caller import Budget
 from misstep.records import Check, Outcome, Task
 from misstep.records.errors import ErrorKind, RunError
-from misstep.records.tape import Tape
+from misstep.records.tape import Tape, unpack_tape
 from misstep.release.release import Release
 from misstep.release.sql import Database, rows_of
-from misstep.storage.format_1 import tape_of
 from misstep.system.controls.job import ControlFailed, Controls
 
 _SITUATIONS = """
@@ -94,7 +93,8 @@ class Tapes:
         for (path, group), rows in groups.items():
             with pq.ParquetFile(path) as file:
                 found |= {
-                    row["run_id"]: tape_of(row) for row in file.read_row_group(group).take(rows).to_pylist()
+                    row["run_id"]: unpack_tape(row)
+                    for row in file.read_row_group(group).take(rows).to_pylist()
                 }
         return found
 

@@ -7,11 +7,10 @@ import orjson
 
 from misstep.models.protocols import chat
 from misstep.records import Action, Entry
-from misstep.records.tape import Tape, action_of
+from misstep.records.tape import Tape, action_of, unpack_tape
 from misstep.release.export.harbor_restarts import HarborRestarts
 from misstep.release.export.notes import Row, file_stem, notes_of
 from misstep.release.release import Release
-from misstep.storage.format_1 import tape_of
 from misstep.storage.tables import read_rows
 
 RESTARTS_VERSION = 1
@@ -23,7 +22,7 @@ def write_restarts(release: Release, out: Path, split: str, workspaces: HarborRe
     count = 0
     with (out / "restarts.jsonl").open("xb") as file:
         for failure, stored in _with_tapes(release, split):
-            tape = tape_of(stored)
+            tape = unpack_tape(stored)
             if (step := _first_reply(tape, failure["decisive_step"])) is None:
                 continue
             line = _line(failure, stored, tape[step], step) | _credit(release, failure)

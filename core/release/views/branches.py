@@ -13,8 +13,8 @@ from misstep.search.statistics import fisher_p
 
 # An action that was tried less often cannot be told from another.
 FEWEST_RUNS = 3
-# Such a run's replays may be no fair sample: many were lost, or a control failed.
-_UNRELIABLE = ("diverged", "errors", *FAILED_CONTROL.values())
+# Such a run's replays may be no fair sample: many were lost, a control failed, or verdicts were shared.
+_UNRELIABLE = ("diverged", "errors", "cached_verdict", *FAILED_CONTROL.values())
 
 
 def branch_rows(

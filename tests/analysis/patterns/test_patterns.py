@@ -90,7 +90,7 @@ def test_a_task_that_always_fails_is_listed_with_what_the_agents_answered(tmp_pa
         run | {"id": "c", "task_id": "ungraded", "final_answer": "7", "rollouts": 2, "why": "ungraded"},
     ]
     release = small_release(tmp_path, unresolved=unresolved, successes=[run | {"id": "d", "task_id": "hard"}])
-    (task,) = always_failing(release, release.connect())
+    (task,) = always_failing(release.connect())
     assert (task.task_id, task.agreeing, task.rollouts, task.commonest_answer) == ("wrong", 3, 3, "6")
 
 

@@ -1,4 +1,7 @@
-"""Learns what earlier builds hid, by comparing their scrubbed rows with the stored records."""
+"""Learns what earlier builds hid, by comparing their scrubbed rows with the stored records.
+
+Formats 1 and 2 kept no marks of their secrets. A folder that has lost its marks is mended in the same way.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -12,7 +15,9 @@ import pyarrow.compute as pc
 
 from misstep.records.compression import ZstdError, from_bytes
 from misstep.records.scrub import KEY, SHORTEST, Scrubber, could_be_password
+from misstep.records.spellings import as_bytes
 from misstep.storage.journal import stored_values
+from misstep.storage.secret_file import SecretFile
 from misstep.storage.tables import Row, read_rows, strings_in
 
 _SCRUBBED = ("runs", "failures", "successes", "unresolved", "tapes", "replays", "branches", "votes")
@@ -33,6 +38,14 @@ class _Shown:
     """The hashes of the others."""
 
 
+def mark_earlier_secrets(out: Path) -> None:
+    """Needs the lock, and the old labels as they are."""
+    file = SecretFile(out)
+    if not file.stored.checked:
+        for secret in earlier_secrets(out):
+            file.remember(secret, as_bytes(secret))
+
+
 def earlier_secrets(out: Path) -> set[str]:
     scrub = Scrubber()
     shown: dict[str, list[_Shown]] = defaultdict(list)
@@ -51,11 +64,16 @@ def earlier_secrets(out: Path) -> set[str]:
             example = f"task {row['task_id']}: {row.get('feedback') or row.get('detail')}"
             found.update(_hidden_parts(scrub(example), errors))
         runs = runs_of.get(row["id"], ()) if table == "tasks" else [_run_of(row)]
-        sources = [each for run in runs for each in shown.get(run, ())]
-        if sources:
-            texts = {scrub(text) for name, text in _texts(row) if name in _RELEASED}
-            found.update(part for text in texts for each in sources for part in _hidden_parts(text, each))
+        found.update(_hidden_in_row(row, [each for run in runs for each in shown.get(run, ())], scrub))
     return found
+
+
+def _hidden_in_row(row: Row, sources: list[_Shown], scrub: Scrubber) -> Iterator[str]:
+    if not sources:
+        return
+    for text in {scrub(text) for name, text in _texts(row) if name in _RELEASED}:
+        for shown in sources:
+            yield from _hidden_parts(text, shown)
 
 
 def _scrubbed_sets(out: Path) -> Iterator[list[Path]]:

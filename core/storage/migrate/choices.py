@@ -1,0 +1,132 @@
+"""Finds the defaults that have changed since format 1, and has the user choose before anything is spent."""
+
+import json
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+from misstep.labelling.project import Partition, Project
+from misstep.records.errors import InputError
+from misstep.storage.files import write_text
+from misstep.storage.journal import stored_values
+from misstep.storage.migrate import journal, versions
+from misstep.storage.migrate.partitions import OldPartition
+from misstep.storage.partitions import Store
+from misstep.tasks.source import TaskSet, load_tasks
+
+_MARK = "built-by-format-1"
+"""A file among a domain's partitions, which stays until a build whose recipe has that domain."""
+
+
+def to_choose(store: Store, redo: Collection[str] = ()) -> str | None:
+    """What the user must be asked, if anything."""
+    project = store.project
+    domains = [name for name in project.recipe.domains if name not in redo and _of_format_1(store, name)]
+    paragraphs = [*_about_domains(project, domains), *_about_weights(project, domains)]
+    for domain in domains:
+        if task := _misread_task(store, domain):
+            paragraphs.append(
+                f"It misread some runs of {domain}, such as that of task {task}. Judging them again takes "
+                f"model calls. To go on, build with --redo {domain}."
+            )
+    if not paragraphs:
+        return None
+    opening = f"An earlier Misstep built {store.out}, and there is a choice to make. Nothing has been spent."
+    return "\n\n".join([opening, *paragraphs])
+
+
+def marked_domains(out: Path) -> set[str]:
+    """Format 2 listed the domains that format 1 had built, and went on giving them its defaults."""
+    found = {path.parent.name for path in out.glob(f"partitions/*/{_MARK}")}
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        listed = json.loads((out / "state.json").read_bytes())["earlier"]
+        found.update(name for name in listed if re.fullmatch(r"\w[\w.-]*", name))
+    return found
+
+
+def keep_marks(store: Store) -> None:
+    """The recipe's domains have had their choice. The others get theirs when a recipe names them again."""
+    for domain in marked_domains(store.out):
+        mark = store.out / "partitions" / domain / _MARK
+        if domain in store.project.recipe.domains:
+            mark.unlink(missing_ok=True)
+        else:
+            write_text(mark, "")
+
+
+def _of_format_1(store: Store, domain: str) -> bool:
+    if domain in marked_domains(store.out):
+        return True
+    if OldPartition(store, Partition(domain, 0)).format_of("rollouts") == 1:
+        return True
+    if journal.version_of(store.journal) != 1 or store.project.recipe.domains[domain].traces:
+        return False
+    tasks = _old_tasks(store.project, domain).sample
+    scopes = {versions.scope_of(domain, task.id, "rollouts") for task in tasks}
+    return any(scope in scopes for (scope,) in stored_values(store.journal, "calls", "DISTINCT scope"))
+
+
+def _old_tasks(project: Project, domain: str) -> TaskSet:
+    """Format 1 put neither a task's options nor its functions in the question."""
+    spec = project.recipe.domains[domain]
+    assert spec.tasks
+    if spec.tasks.options is not None or project.tasks[domain].endless:
+        return project.tasks[domain]
+    source = spec.tasks.model_copy(update={"options": False})
+    try:
+        return load_tasks(source, project.folder, project.recipe.seed, spec.needs_answers, False)
+    except InputError:
+        return project.tasks[domain]
+
+
+def _old_defaults(project: Project, domain: str) -> list[str]:
+    """The lines of the domain's recipe that keep them, where today's differ."""
+    spec = project.recipe.domains[domain]
+    if not (spec.tasks and spec.grader):
+        return []
+    lines, tasks = [], _old_tasks(project, domain).sample
+    if list(tasks) != list(project.tasks[domain].sample):
+        lines += ["tasks:", "  options: false"]
+    numeric = all(re.fullmatch(r"-?[\d,]*\.?\d+", task.answer) for task in tasks)
+    grader = "numeric" if numeric else "exact"
+    # Without their options, the tasks might be given yet another grader.
+    if project.sources[domain].grader_chosen and (lines or grader != spec.grader.name):
+        lines.append(f"grader: {grader}")
+    return lines
+
+
+def _about_domains(project: Project, domains: Collection[str]) -> list[str]:
+    changed = {name: lines for name in domains if (lines := _old_defaults(project, name))}
+    if not changed:
+        return []
+    recipe = ["domains:"]
+    for name, lines in changed.items():
+        recipe += [f"  {name}:", *(f"    {line}" for line in lines)]
+    flags = " ".join(f"--redo {name}" for name in changed)
+    return [
+        "It chose another grader, or did not show the agents a task's options. "
+        "To keep its runs and labels, add these lines to the recipe:",
+        "\n".join(recipe),
+        f"Or take today's defaults, which runs those domains again: build with {flags}.",
+    ]
+
+
+def _about_weights(project: Project, domains: Collection[str]) -> list[str]:
+    """Judges of one model and protocol weigh the same today too."""
+    recipe = project.recipe
+    if not domains or len(set(recipe.panel)) < 2 or "weights" in recipe.judges.model_fields_set:
+        return []
+    return [
+        "It gave every judge the same weight. To keep that consensus, add these lines to the recipe:",
+        "judges:\n  weights: equal",
+        "Or write `weights: record`, which weighs each judge by its record. Neither costs a model call.",
+    ]
+
+
+def _misread_task(store: Store, domain: str) -> str | None:
+    """An imported run that is read otherwise today would be judged again."""
+    for old in (OldPartition(store, partition) for partition in store.stored(domain)):
+        if old.format_of("tasks") == 1 and (task := old.misread_run()):
+            return task
+    return None
