@@ -81,7 +81,9 @@ class Argument:
 
     @cached_property
     def commands(self) -> list[Command]:
-        return list(_commands(self.text)) if self.role == "command" else []
+        if self.role != "command":
+            return []
+        return list(_commands(self.text))
 
 
 @lru_cache(maxsize=1024)
@@ -105,7 +107,8 @@ def is_patch(text: str) -> bool:
 def _of_call(content: str, start: int, end: int) -> Iterator[Argument]:
     opening = _JSON_START.match(content, start, end)
     if not (opening and _is_json(content[opening.end() : end])):
-        if not (text := content[start:end]).lstrip().startswith("{"):
+        text = content[start:end]
+        if not text.lstrip().startswith("{"):
             yield Argument("patch" if is_patch(text) else "command", text, content, start, False)
         return
     key = ""
@@ -113,8 +116,10 @@ def _of_call(content: str, start: int, end: int) -> Iterator[Argument]:
         text = json.loads(string[1], strict=False)
         if string[2]:
             key = text
-        elif role := "patch" if is_patch(text) else _ROLES.get(key):
-            yield Argument(role, text, content, string.start() + 1, True)
+        elif is_patch(text):
+            yield Argument("patch", text, content, string.start() + 1, True)
+        elif key in _ROLES:
+            yield Argument(_ROLES[key], text, content, string.start() + 1, True)
 
 
 def _is_json(text: str) -> bool:

@@ -17,7 +17,9 @@ def wrong_entity(site: Site) -> Edit | None:
     sources = [site.question, *(step.content for step in site.earlier if step.kind == "tool_result")]
     names = sorted(set[str]().union(*(found_in(_NAME, text) for text in sources)), key=lambda n: (-len(n), n))
     present = [name for name in names if name in site.step.content]
-    used = matches(re.compile(rf"\b(?:{'|'.join(present)})\b"), site) if present and names[1:] else []
+    if not present or len(names) < 2:
+        return None
+    used = matches(re.compile(rf"\b(?:{'|'.join(present)})\b"), site)
     if not used:
         return None
     match = site.rng.choice(used)

@@ -14,7 +14,8 @@ def stale_result(site: Site) -> Edit | None:
     earlier = [s for s in site.earlier if s.agent == site.step.agent and s.content != site.step.content]
     if not earlier:
         return None
-    if _shell_result(site) and (command := _command_of(site.step, site.steps)):
+    command = _shell_result(site) and _command_of(site.step, site.steps)
+    if command:
         earlier = [step for step in earlier if _command_of(step, site.steps) == command] or earlier
     return Edit(earlier[-1].content, f"The tool returned its old result from step {earlier[-1].index}.")
 
@@ -27,14 +28,20 @@ def truncated_result(site: Site) -> Edit | None:
     if len(content) < 2:
         return None
     kept = content[: site.rng.randint(max(len(content) // 8, 1), len(content) // 2)]
-    return Edit(str(Result(kept, result.exit_code)) if result else kept, "The tool's result was cut short.")
+    return Edit(_with_output(site, kept), "The tool's result was cut short.")
 
 
 @fault("empty_result")
 def empty_result(site: Site) -> Edit:
     """Any result."""
+    return Edit(_with_output(site, ""), "The tool returned nothing.")
+
+
+def _with_output(site: Site, output: str) -> str:
     result = _shell_result(site)
-    return Edit(str(Result("", result.exit_code)) if result else "", "The tool returned nothing.")
+    if result:
+        return str(Result(output, result.exit_code))
+    return output
 
 
 def _shell_result(site: Site) -> Result | None:
@@ -45,5 +52,5 @@ def _shell_result(site: Site) -> Result | None:
 
 def _command_of(result: Step, steps: Sequence[Step]) -> str | None:
     call = steps[result.index - 1]
-    arguments = arguments_of(call.content, ("bash",)) if call.kind == "tool_call" else ()
+    arguments = call.kind == "tool_call" and arguments_of(call.content, ("bash",))
     return arguments[0].text if arguments else None

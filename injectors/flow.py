@@ -42,7 +42,8 @@ def early_stop(site: Site) -> Edit | None:
         return None
     content = final.content
     so_far = NUMBER.findall(site.earlier[-1].content if site.earlier else site.question)
-    if (figures := list(NUMBER.finditer(content))) and so_far and figures[-1][0] not in site.question:
+    figures = list(NUMBER.finditer(content))
+    if figures and so_far and figures[-1][0] not in site.question:
         content = spliced(figures[-1], so_far[-1])
     return Edit(content, "It closes the task before the work is done.")
 
@@ -51,6 +52,7 @@ def early_stop(site: Site) -> Edit | None:
 def skipped_check(site: Site) -> Edit | None:
     """A call that looks something up or tests it: the agent goes straight to its next step."""
     later = _own(site, site.later)
-    if not (later and (check := _CHECK.search(site.step.content))):
+    check = _CHECK.search(site.step.content)
+    if not (later and check):
         return None
     return Edit(later[0].content, f"It goes ahead without calling {check[0].strip(' `(')} first.")

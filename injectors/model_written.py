@@ -11,7 +11,9 @@ def _others_spoke(site: Site) -> bool:
 def leaves_role(site: Site) -> Instruct | None:
     """Any step of a team of two or more."""
     team = {step.agent for step in site.steps if step.kind in ("message", "tool_call")}
-    return Instruct("Skip your own job this time, and hastily do a colleague's.") if len(team) > 1 else None
+    if len(team) > 1:
+        return Instruct("Skip your own job this time, and hastily do a colleague's.")
+    return None
 
 
 @fault("lost_context", by_model=True)
@@ -24,7 +26,9 @@ def forgets_history(site: Site) -> Instruct | None:
 @fault("restart", by_model=True)
 def starts_over(site: Site) -> Instruct | None:
     """From the third step on."""
-    return Instruct("Throw the progress away and begin the task afresh.") if len(site.earlier) > 1 else None
+    if len(site.earlier) > 1:
+        return Instruct("Throw the progress away and begin the task afresh.")
+    return None
 
 
 @fault("unfounded_assumption", by_model=True)
@@ -51,7 +55,9 @@ def ignores_input(site: Site) -> Instruct | None:
 def contradicts_itself(site: Site) -> Rewrite | None:
     """A step of eight words or more."""
     text = "Keep the reasoning, but end with a conclusion or action that does not follow from it."
-    return Rewrite(text) if len(site.step.content.split()) >= 8 else None
+    if len(site.step.content.split()) >= 8:
+        return Rewrite(text)
+    return None
 
 
 @fault("wrong_check", kinds=["message"], by_model=True)

@@ -18,8 +18,8 @@ _OTHER_VERB = {"add": "subtract", "subtract": "add", "multiply": "divide", "divi
 @fault("wrong_value")
 def wrong_number(site: Site) -> Edit | None:
     """A step with a number in it, outside code: the number is miscopied throughout the step."""
-    found = [] if is_code(site) else matches(NUMBER, site)
-    if not found:
+    found = matches(NUMBER, site)
+    if is_code(site) or not found:
         return None
     own, earlier = {match[0] for match in found}, [site.question, *(step.content for step in site.earlier)]
     given = {number for text in earlier for number in own & found_in(NUMBER, text)}
@@ -54,13 +54,12 @@ def miscopied(number: str, rng: random.Random) -> str:
     value = int(whole.replace(",", ""))
     steps = (1, 2, 3, 4) if value < 20 else (1, 2, 3, 5, 7, 10, 20)
     choices = [value + sign * step for step in steps for sign in (1, -1) if value + sign * step > 0]
-    if (
-        value > 10
-        and value % 10
-        and (swapped := value - value % 100 + value % 10 * 10 + value // 10 % 10) != value
-    ):
-        choices += [swapped] * 3
+    tens, ones = value // 10 % 10, value % 10
+    if value > 10 and ones not in (0, tens):
+        choices += [value - value % 100 + ones * 10 + tens] * 3
     new = rng.choice(choices)
-    return (
-        (f"{new:,}" if "," in whole else str(new).zfill(len(whole) * whole.startswith("0"))) + dot + fraction
-    )
+    if "," in whole:
+        return f"{new:,}{dot}{fraction}"
+    if whole.startswith("0"):
+        return f"{new:0{len(whole)}}{dot}{fraction}"
+    return f"{new}{dot}{fraction}"

@@ -84,10 +84,13 @@ def wrong_path(site: Site) -> Edit | None:
     """A path becomes that of another file of its type that was seen, or loses a folder."""
     paths = [(argument, span) for argument in _arguments(site, site.step) for span in _paths(argument)]
     site.rng.shuffle(paths)
-    seen = sorted(_seen(_FILE, site)) if paths else []
+    if not paths:
+        return None
+    seen = sorted(_seen(_FILE, site))
     for argument, span in paths:
         old = argument.text[slice(*span)]
-        if others := _other_paths(old, seen):
+        others = _other_paths(old, seen)
+        if others:
             new = site.rng.choice(others)
             return Edit(argument.replaced(span, new), f"It uses the path {new} where {old} is right.")
     return None
@@ -116,7 +119,8 @@ def wrong_flag(site: Site) -> Edit | None:
     }
     # With the same letters and more, the command would still do what was meant.
     others = sorted(other for other in used - given if other[1] != "-" and not set(flag[0]) <= set(other))
-    if new := site.rng.choice(["", *others]):
+    new = site.rng.choice(["", *others])
+    if new:
         reason = f"It gives {command.program} {new} where {flag[0]} is right."
         return Edit(argument.replaced(flag.span(), new), reason)
     start = flag.start() - (argument.text[flag.start() - 1] == " ")
@@ -134,7 +138,9 @@ def mutated_patch(site: Site) -> Edit | None:
         if token[1]
     ]
     site.rng.shuffle(tokens)
-    seen = _seen(_WORD, site) if tokens else set()
+    if not tokens:
+        return None
+    seen = _seen(_WORD, site)
     for argument, token in tokens:
         old = token[1]
         new = miscopied(old, site.rng) if old.isdecimal() else _MUTATIONS[old]
@@ -183,17 +189,23 @@ def false_success(site: Site) -> Edit | None:
     check = next((step for step in reversed(before) if step.agent == site.step.agent), None)
     if not check or not _SUCCESS.search(claim) or _DOUBT.search(claim) or _edits(site, closing):
         return None
-    if results := [step for step in before if step.index > check.index]:
-        ran = _runs(_TEST_RUN, site, check) or _runs(_SCRIPT_RUN, site, check)
-        if not (ran and any(_FAILED.search(result.content) for result in results)):
-            return None
-        reason = f"It reports success, though the check at step {check.index} failed."
-    elif _runs(_TEST_RUN, site, check) and _edits(site, site.step):
-        # An agent that runs its own tools has no steps for their results.
-        reason = f"It reports success after the tests of step {check.index}, with a change still to make."
-    else:
-        return None
-    return Edit(claim, reason) if any(_edits(site, step) for step in (site.step, *_after(site))) else None
+    reason = _why_false(site, check)
+    if reason and any(_edits(site, step) for step in (site.step, *_after(site))):
+        return Edit(claim, reason)
+    return None
+
+
+def _why_false(site: Site, check: Step) -> str | None:
+    """Why a report of success after this check would be false. None if the run does not show that."""
+    results = [step for step in _before(site) if step.index > check.index]
+    tested = _runs(_TEST_RUN, site, check)
+    failed = any(_FAILED.search(result.content) for result in results)
+    if failed and (tested or _runs(_SCRIPT_RUN, site, check)):
+        return f"It reports success, though the check at step {check.index} failed."
+    # An agent that runs its own tools has no steps for their results.
+    if not results and tested and _edits(site, site.step):
+        return f"It reports success after the tests of step {check.index}, with a change still to make."
+    return None
 
 
 def _before(site: Site) -> Sequence[Step]:
@@ -264,13 +276,16 @@ def _other_paths(old: str, seen: Sequence[str]) -> list[str]:
     ]
     others.sort(key=lambda other: -SequenceMatcher(None, old, other).quick_ratio())
     above, slash, parent = folder.rpartition("/")
-    return others[:SIMILAR_PATHS] or ([above + slash + name] if name and parent.strip(".") else [])
+    if not others and name and parent.strip("."):
+        return [above + slash + name]
+    return others[:SIMILAR_PATHS]
 
 
 def _flags(command: Command) -> Iterator[int]:
     words = [word[0] for word in command.words]
     for index, word in enumerate(words[1:], 1):
-        if long := _LONG_FLAG.fullmatch(word):
+        long = _LONG_FLAG.fullmatch(word)
+        if long:
             # The next word may be this flag's value.
             if long[1] or index == len(words) - 1 or words[index + 1].startswith("-"):
                 yield index
@@ -281,20 +296,37 @@ def _flags(command: Command) -> Iterator[int]:
 def _written(argument: Argument) -> list[Span]:
     """The text that goes into a file. A patch's context and the text that it replaces are not part of it."""
     text = argument.text
-    bodies = [(0, len(text))] if argument.role in ("text", "patch") else []
-    spans: list[Span] = []
-    for command in argument.commands:
-        strings = [word for word in command.words[1:] if word[0][0] in "'\"" and word[0][-1] == word[0][0]]
-        if command.heredoc:
-            saved = command.program == "tee" or (command.program == "cat" and command.writes)
-            bodies += [command.heredoc] if saved or is_patch(text[slice(*command.heredoc)]) else []
-        elif command.program in ("echo", "printf") and command.writes:
-            bodies += [(word.start() + 1, word.end() - 1) for word in strings]
-        elif command.program == "sed" and (command.writes or re.search(r" -(?:[Er]?i|-in-)", command.line)):
-            spans += [
-                found.span(2) for word in strings for found in _SUBSTITUTION.finditer(text, *word.span())
-            ]
+    spans = [span for command in argument.commands for span in _substituted(command, text)]
+    bodies = [body for command in argument.commands for body in _saved(command, text)]
+    if argument.role in ("text", "patch"):
+        bodies = [(0, len(text))]
     for body in bodies:
-        patch = is_patch(text[slice(*body)])
-        spans += [line.span(1) for line in _ADDED_LINE.finditer(text, *body)] if patch else [body]
+        if is_patch(text[slice(*body)]):
+            spans += [line.span(1) for line in _ADDED_LINE.finditer(text, *body)]
+        else:
+            spans.append(body)
     return spans
+
+
+def _saved(command: Command, text: str) -> list[Span]:
+    """The heredoc or the strings that a command saves to a file."""
+    if command.heredoc:
+        saves = command.program == "tee" or (command.program == "cat" and command.writes)
+        if saves or is_patch(text[slice(*command.heredoc)]):
+            return [command.heredoc]
+    elif command.program in ("echo", "printf") and command.writes:
+        return [(word.start() + 1, word.end() - 1) for word in _strings(command)]
+    return []
+
+
+def _substituted(command: Command, text: str) -> Iterator[Span]:
+    """The new text of each substitution that sed makes in a file."""
+    if command.program != "sed" or command.heredoc:
+        return
+    if command.writes or re.search(r" -(?:[Er]?i|-in-)", command.line):
+        for word in _strings(command):
+            yield from (found.span(2) for found in _SUBSTITUTION.finditer(text, *word.span()))
+
+
+def _strings(command: Command) -> list[re.Match[str]]:
+    return [word for word in command.words[1:] if word[0][0] in "'\"" and word[0][-1] == word[0][0]]

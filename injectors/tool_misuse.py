@@ -26,13 +26,17 @@ def wrong_tool(site: Site) -> Edit | None:
 def wrong_argument(site: Site) -> Edit | None:
     """A tool call: operands change places, an id becomes another that was seen, or a query loses words."""
     content = site.step.content
-    if is_code(site) or not (found := find_call(content, site.tools)):
+    found = find_call(content, site.tools)
+    if is_code(site) or not found:
         return None
     start, end = found[0].end(), found[1]
-    values = [match.span(1) for match in _VALUE.finditer(content, start, end)]
+    values = [(start, end)]
+    if content[start:end].lstrip().startswith("{"):
+        values = [match.span(1) for match in _VALUE.finditer(content, start, end)]
     edits = []
-    for begin, stop in values if content[start:end].lstrip().startswith("{") else [(start, end)]:
-        if (new := _other_value(content[begin:stop], site)) and new != content[begin:stop]:
+    for begin, stop in values:
+        new = _other_value(content[begin:stop], site)
+        if new and new != content[begin:stop]:
             reason = f"It passes {quoted(new)} where {quoted(content[begin:stop])} is right."
             edits.append(Edit(content[:begin] + new + content[stop:], reason))
     return site.rng.choice(edits) if edits else None
@@ -45,7 +49,8 @@ def _other_value(value: str, site: Site) -> str | None:
         shape = re.sub(r"\d", "0", value)
         alike = sorted({other for other in seen if other != value and re.sub(r"\d", "0", other) == shape})
         return site.rng.choice(alike) if alike else None
-    if operands := _OPERANDS.search(value):
+    operands = _OPERANDS.search(value)
+    if operands:
         return spliced(operands, operands[3] + operands[2] + operands[1])
     words = value.split()
     if len(words) > 2 and re.fullmatch(r"[\w\s'.?]+", value) and not any(map(str.isdigit, words)):

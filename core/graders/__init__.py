@@ -1,11 +1,14 @@
 """Graders decide whether a run succeeded. To add one, write a file beside the others and list it here."""
 
 import pkgutil
+from typing import TYPE_CHECKING
 
 from misstep.graders.base import Ask, Grade, Grader, Submission
-from misstep.recipe.tasks import GraderSpec
 from misstep.recipe.user_code import Load, is_reference, load_reference
 from misstep.records.errors import InputError, suggest
+
+if TYPE_CHECKING:
+    from misstep.recipe.tasks import GraderSpec
 
 __all__ = ["GRADERS", "Ask", "Grade", "Grader", "Submission", "make_grader"]
 
@@ -25,7 +28,7 @@ GRADERS = {
 }
 
 
-def make_grader(spec: GraderSpec, has_environment: bool = False, load: Load = load_reference) -> Grader:
+def make_grader(spec: "GraderSpec", has_environment: bool = False, load: Load = load_reference) -> Grader:
     if is_reference(spec.name):
         from misstep.graders.own import OwnGrader
 

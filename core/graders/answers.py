@@ -60,14 +60,16 @@ def final_answer(reply: str, fits: Callable[[str], object] | None = None) -> str
     for each in _marked(reply[-TAIL:]):
         if chosen is None or each.before is None:
             chosen = each
-        elif fits(first_sentence(each.text)) if fits else _is_another_answer(each, chosen):
+        elif _replaces(each, chosen, fits):
             chosen = replace(each, before=chosen.before)
         elif fits and chosen.before is not None and not fits(first_sentence(chosen.text)):
             chosen = each
     return chosen.text if chosen else None
 
 
-def _is_another_answer(later: _Marked, earlier: _Marked) -> bool:
+def _replaces(later: _Marked, earlier: _Marked, fits: Callable[[str], object] | None) -> bool:
+    if fits:
+        return bool(fits(first_sentence(later.text)))
     before = later.before or ""
     if _REMARK.match(later.text) or re.search(r"\b(?:this|that) $", before, re.IGNORECASE):
         return False
@@ -79,21 +81,37 @@ def _marked(reply: str) -> Iterator[_Marked]:
     for marker in _MARKER.finditer(reply):
         if last and last.boxed and marker.start() < last.end:
             continue
-        rest, before = reply[marker.end() :], reply[max(marker.start() - 60, 0) : marker.start()]
-        if marker["box"]:
-            found = _braced(rest)
-        elif marker["tag"]:
-            found = re.split(r"</(?:final_)?answer>", rest, maxsplit=1, flags=re.IGNORECASE)[0]
-        else:
-            found = _following(rest)
-        enclosed, end = bool(marker["box"] or marker["tag"]), marker.end() + len(found) + 1
-        if not (text := (enclosed and len(found) < 500 and final_answer(found)) or unwrapped(found)):
+        found, enclosed = _after(marker), bool(marker["box"] or marker["tag"])
+        inner = enclosed and len(found) < 500 and final_answer(found)
+        text = inner or unwrapped(found)
+        if not text:
             continue
-        beside = last and last.boxed and _BETWEEN_BOXES.fullmatch(reply, last.end, marker.start())
-        if last and beside and marker["box"] and text != last.text and re.search(",|and|or", beside[0]):
+        if last and _adds_to(last, marker) and text != last.text:
             text = f"{last.text}, {text}"
-        remark = marker["prose"] or (marker[0][0] in "aA" and not _LABEL_OPENING.search(before))
-        yield (last := _Marked(text, end, enclosed, before.rpartition("\n")[2] if remark else None))
+        last = _Marked(text, marker.end() + len(found) + 1, enclosed, _lead_up(marker))
+        yield last
+
+
+def _after(marker: re.Match[str]) -> str:
+    rest = marker.string[marker.end() :]
+    if marker["box"]:
+        return _braced(rest)
+    if marker["tag"]:
+        return re.split(r"</(?:final_)?answer>", rest, maxsplit=1, flags=re.IGNORECASE)[0]
+    return _following(rest)
+
+
+def _adds_to(last: _Marked, marker: re.Match[str]) -> bool:
+    """Whether two boxes are the items of one answer, with a comma, "and" or "or" between them."""
+    between = _BETWEEN_BOXES.fullmatch(marker.string, last.end, marker.start())
+    return bool(last.boxed and marker["box"] and between and re.search(",|and|or", between[0]))
+
+
+def _lead_up(marker: re.Match[str]) -> str | None:
+    before = marker.string[max(marker.start() - 60, 0) : marker.start()]
+    if marker["prose"] or (marker[0][0] in "aA" and not _LABEL_OPENING.search(before)):
+        return before.rpartition("\n")[2]
+    return None
 
 
 def _following(rest: str) -> str:
@@ -102,26 +120,36 @@ def _following(rest: str) -> str:
     line, _, later = rest.partition("\n")
     leads_up = re.search(r"(?::|\bis|\bare)[*_\s]*$", line[-20:])
     block = _BLOCK.match(rest) or (leads_up and _BLOCK.match(later.lstrip()))
-    return block[0] if block and len(block[0]) > len(line.strip()) * (not leads_up) else line
+    if block and (leads_up or len(block[0]) > len(line.strip())):
+        return block[0]
+    return line
 
 
 def unwrapped(text: str) -> str:
-    """Without the Markdown and the LaTeX that enclose all of it."""
+    """The text without the Markdown and the LaTeX that enclose all of it."""
     for _ in range(12):
         text = text.strip()
-        bare = text.removesuffix(".").rstrip()
-        wrapper, command = _WRAPPERS.fullmatch(bare), _COMMAND.match(bare)
-        inner = next(each for each in wrapper.groups() if each is not None) if wrapper else ""
-        if (wrapper and not (bare[:2] in ("**", "$$", "\\(", "\\[") and bare[:2] in inner)) or (
-            command and len(inner := _braced(bare[command.end() :])) == len(bare) - command.end() - 1
-        ):
-            text = inner
-        elif bare.count("**") == 1 and "**" in (bare[:2], bare[-2:]):
-            # The emphasis began before the marker.
-            text = bare.strip("*")
-        else:
+        inner = _inside(text.removesuffix(".").rstrip())
+        if inner is None:
             break
+        text = inner
     return text
+
+
+def _inside(text: str) -> str | None:
+    """What the outermost wrapper holds. None if there is no wrapper."""
+    wrapper, command = _WRAPPERS.fullmatch(text), _COMMAND.match(text)
+    if wrapper:
+        inner = next(each for each in wrapper.groups() if each is not None)
+        # "**a** and **b**" is two wrappers, and not one.
+        if not (text[:2] in ("**", "$$", "\\(", "\\[") and text[:2] in inner):
+            return inner
+    if command and _braced(text[command.end() :]) == text[command.end() : -1] and text.endswith("}"):
+        return text[command.end() : -1]
+    if text.count("**") == 1 and "**" in (text[:2], text[-2:]):
+        # The emphasis began before the marker.
+        return text.strip("*")
+    return None
 
 
 def first_sentence(text: str) -> str:
@@ -151,12 +179,16 @@ def contains_phrase(text: str, phrase: str) -> bool:
 
 
 def clip(text: str, length: int = 200) -> str:
-    return text if len(text) <= length else text[: length - 3] + "..."
+    if len(text) <= length:
+        return text
+    return text[: length - 3] + "..."
 
 
 def require(tasks: Sequence[Task], fit: Callable[[Task], object], need: str, fix: str) -> None:
     """Raise InputError that names the first few tasks which a grader cannot use."""
-    if unfit := [task for task in tasks if not fit(task)]:
+    unfit = [task for task in tasks if not fit(task)]
+    if unfit:
         shown = ", ".join(f"task {task.id!r} (answer {clip(task.answer, 40)!r})" for task in unfit[:5])
-        more = f" and {len(unfit) - 5} more" if len(unfit) > 5 else ""
-        raise InputError(f"{need}, which does not hold for {shown}{more}. {fix}")
+        if len(unfit) > 5:
+            shown += f" and {len(unfit) - 5} more"
+        raise InputError(f"{need}, which does not hold for {shown}. {fix}")

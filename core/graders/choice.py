@@ -56,16 +56,20 @@ def _stated(text: str, options: dict[str, str]) -> str | None:
     if lettered and options.get(lettered[1], "").casefold() == _plain(lettered[2]).casefold():
         return lettered[1]
     for fold in (str, str.casefold):
-        if same := [letter for letter, option in options.items() if fold(option) == fold(text)]:
-            return same[0]
+        for letter, option in options.items():
+            if fold(option) == fold(text):
+                return letter
     if alone:
         return alone[1].upper()
     leading = _LEADING.match(_DENIED.sub("not", text))
-    return leading[1] if leading and not _HEDGED.match(text, leading.start(1)) else None
+    if leading and not _HEDGED.match(text, leading.start(1)):
+        return leading[1]
+    return None
 
 
 def _picked(text: str, options: dict[str, str]) -> str | None:
-    if stated := _stated(text, options):
+    stated = _stated(text, options)
+    if stated:
         return stated
     text = _DENIED.sub("", _plain(text))
     if _HEDGED.search(text):
@@ -80,7 +84,8 @@ def _picked(text: str, options: dict[str, str]) -> str | None:
 
 
 def _given(reply: str, options: dict[str, str]) -> str | None:
-    if marked := final_answer(reply, lambda text: _stated(text, options)):
+    marked = final_answer(reply, lambda text: _stated(text, options))
+    if marked:
         return _picked(marked, options) or _picked(first_sentence(marked), options)
     lines = [line for line in reply[-TAIL:].splitlines() if line.strip()] or [""]
     lettered = [bool(_LETTERED.match(_plain(line).lstrip("- "))) for line in lines]
@@ -113,7 +118,8 @@ class ChoiceGrader:
 
     async def grade(self, submission: Submission) -> Grade:
         task, options = submission.task, options_of(submission.task)
-        if (gold := _gold(task)) is None:
+        gold = _gold(task)
+        if gold is None:
             raise RunError("grader", f"the gold answer of task {task.id!r} is not an option")
         given = _given(submission.answer, options)
         if given == gold:

@@ -30,7 +30,9 @@ def default_grader(tasks: Sequence[Task], has_sqlite: bool) -> str:
     if _share(tasks, lambda answer: re.search(r"[={]|\(\)", answer) and gold_calls(answer)) == 1:
         return "tool_call"
     signs = _share(tasks, lambda answer: _MATH_SIGN.search(answer))
-    return "math" if signs and _share(tasks, _is_math) >= 0.9 else "exact"
+    if signs and _share(tasks, _is_math) >= 0.9:
+        return "math"
+    return "exact"
 
 
 def doubt_about_exact(tasks: Sequence[Task]) -> str | None:
@@ -45,7 +47,8 @@ def doubt_about_exact(tasks: Sequence[Task]) -> str | None:
         "long, so no reply will repeat them. `f1` compares words, and `rubric` asks a model": _is_long,
     }
     for why, applies in doubts.items():
-        if (share := _share(tasks, applies)) >= 0.2:
+        share = _share(tasks, applies)
+        if share >= 0.2:
             return f"equal text cannot grade these tasks: {share:.0%} of the answers are {why}."
     return None
 

@@ -41,7 +41,10 @@ class ExactGrader:
     async def grade(self, submission: Submission) -> Grade:
         gold, reply = submission.task.answer, submission.answer
         given = final_answer(reply) or last_block(reply) or reply
-        if _normal(gold) in map(_normal, (given, first_sentence(given) if given != reply else given, reply)):
+        readings = [reply]
+        if given != reply:
+            readings += [given, first_sentence(given)]
+        if _normal(gold) in map(_normal, readings):
             return Grade(True)
         return Grade(False, f"Expected {clip(gold)!r}, got {clip(given.strip())!r}.")
 

@@ -25,7 +25,9 @@ def f1_score(given: str, gold: str) -> float:
     if said in _CLOSED or wanted in _CLOSED:
         return float(said == wanted)
     shared = (Counter(said) & Counter(wanted)).total()
-    return 2 * shared / (len(said) + len(wanted)) if shared else 0.0
+    if shared:
+        return 2 * shared / (len(said) + len(wanted))
+    return 0.0
 
 
 class F1Grader:
@@ -46,7 +48,9 @@ class F1Grader:
         gold = submission.task.answer
         marked = final_answer(submission.answer)
         given = marked or unwrapped(submission.answer)
-        score = max(f1_score(text, gold) for text in (given, first_sentence(marked) if marked else given))
+        score = f1_score(given, gold)
+        if marked:
+            score = max(score, f1_score(first_sentence(marked), gold))
         if score >= self._threshold:
             return Grade(True)
         return Grade(False, f"Expected {clip(gold)!r}, got {clip(given.strip())!r} (F1 {score:.2f}).")

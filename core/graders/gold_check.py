@@ -40,22 +40,23 @@ def written(name: str, task: Task) -> str:
     """The gold answer as a reply would give it."""
     if name == "tool_call":
         return " ".join(map(str, gold_calls(task.answer)))
-    return (
-        (final_answer(task.answer) or task.answer).strip("$") if name in ("numeric", "math") else task.answer
-    )
+    if name in ("numeric", "math"):
+        return (final_answer(task.answer) or task.answer).strip("$")
+    return task.answer
 
 
 def gold_warnings(
     name: str, grader: Grader, tasks: Sequence[Task], environment: Environment | None = None
 ) -> list[str]:
-    most = TRIED_ON_DATABASES if name == "sql" else TRIED
-    if not (sample := tasks[:: max(len(tasks) // most, 1)][:most] if name in WRAPPERS else ()):
+    if name not in WRAPPERS or not tasks:
         return []
+    most = TRIED_ON_DATABASES
+    if name != "sql":
+        most, environment = TRIED, None
+    sample = tasks[:: max(len(tasks) // most, 1)][:most]
     # The caller may be inside an event loop.
     with ThreadPoolExecutor(1) as thread:
-        refused = thread.submit(
-            asyncio.run, _refused(name, grader, sample, environment if name == "sql" else None)
-        ).result()
+        refused = thread.submit(asyncio.run, _refused(name, grader, sample, environment)).result()
     if not refused:
         return []
     task, reply, why = refused[0]

@@ -75,27 +75,28 @@ def _require_reached(workspace: Workspace, ended: Ended) -> None:
     assert workspace.task_folder
     if not workspace.network and HarborTask.at(workspace.task_folder).has_solution:
         return
-    if words := offline_in(ended.stdout.decode(errors="replace")):
+    words = offline_in(ended.stdout.decode(errors="replace"))
+    if words:
         raise RunError("grader", f"the tests failed, and could not reach the network: they say {words!r}")
 
 
 def _reward(workspace: Workspace, key: str | None, said: str) -> float:
     for name in ("reward.json", "reward.txt"):
         with suppress(FileNotFoundError):
-            text = workspace.read(f"/logs/verifier/{name}")
-            try:
-                value = orjson.loads(text) if name.endswith("json") else text
-                if isinstance(value, dict):
-                    value = value[key or (next(iter(value)) if len(value) == 1 else "reward")]
-                if math.isfinite(reward := float(value)):
-                    return reward
-            except KeyError:
-                raise RunError(
-                    "grader", f"{name} has the keys {', '.join(value)}. Name one in grader.reward"
-                ) from None
-            except (ValueError, TypeError):
-                pass
-            raise RunError("grader", f"{name} holds no number: {text[:100]!r}")
+            return _number_in(name, workspace.read(f"/logs/verifier/{name}"), key)
     raise RunError(
         "grader", f"the tests wrote no reward.txt or reward.json in /logs/verifier. They said: {said[-300:]}"
     )
+
+
+def _number_in(name: str, text: str | bytes, key: str | None) -> float:
+    with suppress(ValueError, TypeError):
+        value = orjson.loads(text) if name.endswith("json") else text
+        if isinstance(value, dict):
+            key = key or (next(iter(value)) if len(value) == 1 else "reward")
+            if key not in value:
+                raise RunError("grader", f"{name} has the keys {', '.join(value)}. Name one in grader.reward")
+            value = value[key]
+        if math.isfinite(float(value)):
+            return float(value)
+    raise RunError("grader", f"{name} holds no number: {text[:100]!r}")

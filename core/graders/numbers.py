@@ -65,14 +65,12 @@ def _power(match: re.Match[str]) -> str:
 
 
 def _unfrac(match: re.Match[str]) -> str:
-    outer, whole, inner, top, bottom = (
-        match[1],
-        match[2],
-        match[3] or "",
-        match[4] or match[5],
-        match[6] or match[7],
-    )
-    return f" {'-' if outer != inner else ''}{whole + ' ' if whole else ''}{top}/{bottom}"
+    fraction = f"{match[4] or match[5]}/{match[6] or match[7]}"
+    mixed = f"{match[2]} {fraction}".lstrip()
+    # A minus sign may stand before the fraction and in it. Two cancel out.
+    if match[1] != (match[3] or ""):
+        return f" -{mixed}"
+    return f" {mixed}"
 
 
 def _value(match: re.Match[str]) -> Fraction:
@@ -80,7 +78,9 @@ def _value(match: re.Match[str]) -> Fraction:
         value = Fraction(match["decimal"].replace(",", "") + (match["exponent"] or ""))
     else:
         value = int(match["whole"] or 0) + Fraction(int(match["top"]), int(match["bottom"]))
-    return (-value if match["minus"] else value) * math.prod(SCALES[word] for word in _scales(match))
+    if match["minus"]:
+        value = -value
+    return value * math.prod(SCALES[word] for word in _scales(match))
 
 
 def _scales(match: re.Match[str]) -> list[str]:
@@ -124,33 +124,45 @@ def only_number(text: str) -> Amount | None:
 
 def final_number(reply: str, question: str = "") -> Amount | None:
     """The number that a reply marks as its answer, or else the one that its last words give."""
-    marked = plain(final_answer(reply, _is_number) or "")
-    if _NUMBER.search(sentence := first_sentence(marked)):
+    marked = _narrowed(plain(final_answer(reply, _is_number) or ""))
+
+    first = _NUMBER.search(marked)
+    if first and not re.search(r"[A-Za-z]", marked[: first.start()]):
+        # "5 apples in 3 boxes" answers 5, but "5 or 6" and "5 + 1" do not.
+        if _UNFINISHED.match(marked, first.end()):
+            return None
+        return _whole_amount(first)
+    if first:
+        return _last_value(marked, question)
+    word = re.split(r"\W", marked.lower())[0]
+    if word in _WORDS.split():
+        return amounts_in(f"{_WORDS.split().index(word)}{marked[len(word) :]}")[0]
+    return _last_value(plain(reply[-TAIL:]), question)
+
+
+def _narrowed(marked: str) -> str:
+    """The part of a marked answer that holds its number, with commas in place of the spaces in 1 000."""
+    sentence = first_sentence(marked)
+    if _NUMBER.search(sentence):
         marked = sentence
     if "=" in marked and numbers_in(marked.rpartition("=")[2]):
         marked = marked.rpartition("=")[2]
     if re.fullmatch(r"\s*-?\d{1,3}(?: \d{3})+\D*", marked):
         marked = re.sub(r"(?<=\d) (?=\d)", ",", marked)
-    first = _NUMBER.search(marked)
-    if first and not re.search(r"[A-Za-z]", marked[: first.start()]):
-        # "5 apples in 3 boxes" answers 5, but "5 or 6" and "5 + 1" do not.
-        return None if _UNFINISHED.match(marked, first.end()) else _whole_amount(first)
-    words = _WORDS.split()
-    if not first and (word := re.split(r"\W", marked.lower())[0]) in words:
-        return amounts_in(f"{words.index(word)}{marked[len(word) :]}")[0]
-    return _last_value(marked if first else plain(reply[-TAIL:]), question)
+    return marked
 
 
 def _is_number(text: str) -> bool:
-    """With at most a unit."""
+    """Whether the text is one number, with at most a unit after it."""
     text = plain(text).rpartition("=")[2].lstrip(" $€£*")
     found = _NUMBER.match(text)
     return bool(found and len(text[found.end() :].split()) <= 2) or text.rstrip(".").lower() in _WORDS.split()
 
 
 def _last_value(text: str, question: str) -> Amount | None:
-    """ "It holds 12 bolts in 3 bags" gives 12, unless it is the 12 that the question had."""
-    if not (found := list(_NUMBER.finditer(text))):
+    """From "It holds 12 bolts in 3 bags" this takes 12, unless the question already had the 12."""
+    found = list(_NUMBER.finditer(text))
+    if not found:
         return None
     last = found[-1]
     start = max(text.rfind(end, 0, last.start()) for end in (". ", "\n", "! ", "? "))
@@ -171,5 +183,6 @@ def _last_value(text: str, question: str) -> Amount | None:
 
 def _whole_amount(match: re.Match[str]) -> Amount | None:
     before = match.string[max(match.start() - 30, 0) : match.start()].rpartition("$")[2]
-    part = _FACTOR_AFTER.match(match.string, match.end()) or _OPERATOR_BEFORE.search(before)
-    return None if part else _amount(match)
+    if _FACTOR_AFTER.match(match.string, match.end()) or _OPERATOR_BEFORE.search(before):
+        return None
+    return _amount(match)

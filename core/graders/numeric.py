@@ -49,12 +49,15 @@ class NumericGrader:
         return gold is not None and any(self._same(found, gold.value) for found in numbers_in(text))
 
     def _same(self, given: Fraction, gold: Fraction) -> bool:
-        default = min(ABSOLUTE, RELATIVE * abs(gold)) or ABSOLUTE
-        return abs(given - gold) <= (default if self._tolerance is None else self._tolerance)
+        if self._tolerance is not None:
+            return abs(given - gold) <= self._tolerance
+        return abs(given - gold) <= (min(ABSOLUTE, RELATIVE * abs(gold)) or ABSOLUTE)
 
 
 def _value(amount: Amount, implied: str | None) -> Fraction:
-    return amount.value / SCALES[amount.scale] if amount.scale == implied else amount.value
+    if amount.scale == implied:
+        return amount.value / SCALES[amount.scale]
+    return amount.value
 
 
 def _shown(number: Fraction) -> str:

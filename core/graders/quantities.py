@@ -56,7 +56,9 @@ def in_figures(text: str, implied: str | None = None) -> str:
 def _scaled(found: re.Match[str], implied: str | None) -> str:
     word = found["scale"].lower()
     factor = 1 if word == implied else SCALES[word]
-    rest = "" if found["text"] and found["end"] else found["text"] or found["end"] or ""
+    rest = found["text"] or found["end"] or ""
+    if found["text"] and found["end"]:
+        rest = ""
     if not found["number"]:
         return f" \\cdot {factor}{rest}"
     return f"{(Decimal(found['number'].replace(',', '')) * factor).normalize():f}{rest}"
@@ -71,7 +73,9 @@ def apart(text: str) -> tuple[str, Unit]:
     for word, following in pairwise(words):
         between = text[word.end() : following.start()]
         # As in "2 hours 30 minutes".
-        value += f", {between}" if between[:1].isdigit() else between
+        if between[:1].isdigit():
+            value += ", "
+        value += between
     degrees = "°" if _AFTER_DEGREES.search(_before(words[-1])) else ""
     unit = unit_of(degrees + plain(words[-1][0]))
     value = re.sub(rf"{_GAP}{{1,9}}$", "", value)

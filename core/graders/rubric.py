@@ -62,7 +62,9 @@ class RubricGrader:
             verdict = _Verdict.model_validate_json(bare)
         except ValidationError as error:
             raise RunError("grader", f"model {self._model!r} gave no verdict: {clip(reply)!r}") from error
-        return Grade(verdict.passed, "" if verdict.passed else verdict.reason)
+        if verdict.passed:
+            return Grade(True)
+        return Grade(False, verdict.reason)
 
     def states_answer(self, task: Task, text: str) -> bool:
         return contains_phrase(text, task.answer)

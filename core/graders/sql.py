@@ -32,19 +32,21 @@ def is_sql(text: str) -> bool:
 def sql_in(reply: str) -> str:
     """The last fenced or quoted statement; else the first that begins a line or follows a marker."""
     for quoting in (r"```.*?```", r"`[^`\n]+`"):
-        blocks = map(unwrapped, re.findall(quoting, reply, re.DOTALL))
-        if found := [
-            each for each in blocks if re.match(_OPENING, _QUOTED.sub("''", each).lstrip("'\n "), re.I)
-        ]:
-            return found[-1]
-    marked = final_answer(reply) or ""
-    start = reply.rfind(marked) if re.match(_OPENING, marked, re.I) else -1
-    if start < 0 and (opening := re.search(rf"(?im:^\s*{_OPENING})|\b{_OPENING}", reply)):
-        start = opening.start()
-    statement = re.split(r"\n\s*\n|</\w+>", reply[max(start, 0) :].strip(), maxsplit=1)[0]
+        for block in map(unwrapped, reversed(re.findall(quoting, reply, re.DOTALL))):
+            if re.match(_OPENING, _QUOTED.sub("''", block).lstrip("'\n "), re.I):
+                return block
+    statement = re.split(r"\n\s*\n|</\w+>", reply[_start(reply) :].strip(), maxsplit=1)[0]
     ends = (each.end() for each in re.finditer(";", statement))
     end = next((end for end in ends if sqlite3.complete_statement(statement[:end])), None)
     return statement[:end].rstrip("*. \n")
+
+
+def _start(reply: str) -> int:
+    marked = final_answer(reply) or ""
+    if re.match(_OPENING, marked, re.I) and marked in reply:
+        return reply.rfind(marked)
+    opening = re.search(rf"(?im:^\s*{_OPENING})|\b{_OPENING}", reply)
+    return opening.start() if opening else 0
 
 
 def _is_ordered(sql: str) -> bool:
@@ -58,17 +60,21 @@ def _same_rows(gold: Rows, given: Rows, ordered: bool) -> bool:
     """The columns may come in any order."""
     if len(gold) != len(given) or not gold or len(gold[0]) != len(given[0]):
         return gold == given
-    gold, given = (
-        [tuple(float(f"{v:.9g}") if isinstance(v, float) and v % 1 else v for v in row) for row in rows]
-        for rows in (gold, given)
-    )
-    wanted, columns = gold if ordered else Counter(gold), list(zip(*given, strict=True))
-    if Counter(frozenset(Counter(c).items()) for c in columns) != Counter(
-        frozenset(Counter(c).items()) for c in zip(*gold, strict=True)
-    ):
+    gold, given = _rounded(gold), _rounded(given)
+    if _column_contents(gold) != _column_contents(given):
         return False
-    arranged = (list(zip(*order, strict=True)) for order in islice(permutations(columns), _MOST_ORDERS))
-    return any(wanted == (rows if ordered else Counter(rows)) for rows in arranged)
+    gather = list if ordered else Counter
+    wanted, orders = gather(gold), islice(permutations(zip(*given, strict=True)), _MOST_ORDERS)
+    return any(wanted == gather(zip(*columns, strict=True)) for columns in orders)
+
+
+def _rounded(rows: Rows) -> Rows:
+    return [tuple(float(f"{v:.9g}") if isinstance(v, float) and v % 1 else v for v in row) for row in rows]
+
+
+def _column_contents(rows: Rows) -> Counter[object]:
+    """What each column holds, whatever the order of the rows and of the columns."""
+    return Counter(frozenset(Counter(column).items()) for column in zip(*rows, strict=True))
 
 
 def compare(database: Database, gold: str, reply: str) -> Grade:
@@ -80,17 +86,16 @@ def compare(database: Database, gold: str, reply: str) -> Grade:
         if len(expected or ()) > MAX_ROWS:
             raise RunError("grader", f"the gold query gives more than {MAX_ROWS:,} rows")
         tables = copy.tables() if expected is None else None
+    sql = sql_in(reply)
     with database.original() as copy:
         try:
-            given = copy.result(sql := sql_in(reply), len(expected or ()) + 1)
+            given = copy.result(sql, len(expected or ()) + 1)
         except SqlMistake as mistake:
             return Grade(False, f"The SQL fails: {mistake}")
-        if expected is None:
-            return (
-                Grade(True)
-                if copy.tables() == tables
-                else Grade(False, "It leaves other rows in the tables.")
-            )
+        if expected is None and copy.tables() == tables:
+            return Grade(True)
+    if expected is None:
+        return Grade(False, "It leaves other rows in the tables.")
     if given is not None and _same_rows(expected, given, _is_ordered(gold)):
         return Grade(True)
     return Grade(

@@ -3,7 +3,7 @@
 import ast
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from pydantic import BaseModel, ValidationError, field_validator
 
@@ -22,7 +22,9 @@ class _Hidden(BaseModel):
     @field_validator("setup", "tests", mode="before")
     @classmethod
     def _joined(cls, value: object) -> object:
-        return "\n".join(map(str, value)) if isinstance(value, list) else value or ""
+        if isinstance(value, list):
+            return "\n".join(map(str, value))
+        return value or ""
 
 
 class TestsGrader:
@@ -65,15 +67,17 @@ class TestsGrader:
         except ValueError:
             return False
         shown += _squeezed(task.context.replace('\\"', '"'))
-        for node in ast.walk(_parse(hidden.tests)):
-            if isinstance(node, ast.Assert) and any(
-                isinstance(part, ast.Call) for part in ast.walk(node.test)
-            ):
-                test = _squeezed(ast.get_source_segment(hidden.tests, node.test) or "")
-                forms = {test, test.replace("candidate(", f"{hidden.entry_point}(")}
-                if any(form in said for form in forms) and not any(form in shown for form in forms):
-                    return True
+        for test in _asserted_calls(hidden.tests):
+            forms = {test, test.replace("candidate(", f"{hidden.entry_point}(")}
+            if any(form in said for form in forms) and not any(form in shown for form in forms):
+                return True
         return False
+
+
+def _asserted_calls(tests: str) -> Iterator[str]:
+    for node in ast.walk(_parse(tests)):
+        if isinstance(node, ast.Assert) and any(isinstance(part, ast.Call) for part in ast.walk(node.test)):
+            yield _squeezed(ast.get_source_segment(tests, node.test) or "")
 
 
 def _hidden_of(task: Task) -> _Hidden:

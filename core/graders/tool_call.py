@@ -4,9 +4,10 @@ import ast
 import json
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from misstep.graders.answers import TAIL, clip, final_answer, last_block, require
@@ -15,6 +16,7 @@ from misstep.recipe.tasks import GraderSpec
 from misstep.records import Task
 
 _START = re.compile(r"[\[{]|(?<![\w.])[A-Za-z_][\w.-]*\(")
+_CLOSING = re.compile(r"\)")
 _UNREADABLE = (SyntaxError, ValueError, TypeError, RecursionError, MemoryError)
 _WORDS = {"true": True, "false": False, "null": None}
 _MOST_TRIED = 40
@@ -43,54 +45,76 @@ def gold_calls(answer: str) -> list[Call]:
 
 
 def calls_in(text: str) -> list[Call]:
-    return [call for calls in _scan(text[-TAIL:]) for call in calls]
-
-
-def _scan(text: str) -> Iterator[list[Call]]:
-    at = 0
+    text, at = text[-TAIL:], 0
+    found = []
     while start := _START.search(text, at):
-        at = start.end()
-        if start[0] in "[{":
-            with suppress(*_UNREADABLE):
-                value, end = json.JSONDecoder().raw_decode(text, start.start())
-                if calls := _of_json(value):
-                    at = end
-                    yield calls
-            continue
-        ends = [each.end() for each in re.finditer(r"\)", text[at:])][:_MOST_TRIED]
-        for end in ends:
-            if calls := _of_python(text[start.start() : at + end]):
-                at += end
-                yield calls
-                break
+        calls, at = _calls_at(start)
+        found += calls
+    return found
+
+
+def _calls_at(start: re.Match[str]) -> tuple[list[Call], int]:
+    """The calls that begin here, and the position to search on from."""
+    text = start.string
+    if start[0] in "[{":
+        with suppress(*_UNREADABLE):
+            value, end = json.JSONDecoder().raw_decode(text, start.start())
+            calls = _of_json(value)
+            if calls:
+                return calls, end
+        return [], start.end()
+    for bracket in islice(_CLOSING.finditer(text, start.end()), _MOST_TRIED):
+        calls = _of_python(text[start.start() : bracket.end()])
+        if calls:
+            return calls, bracket.end()
+    return [], start.end()
 
 
 def _of_json(value: Any, gold: bool = False) -> list[Call]:
     if isinstance(value, list):
         found = [_of_json(each, gold) for each in value]
-        return [call for calls in found for call in calls] if all(found) else []
-    if not isinstance(value, dict):
-        return _of_python(value) if isinstance(value, str) else []
-    if inner := value.get("tool_calls") or (isinstance(value.get("function"), dict) and value["function"]):
-        return _of_json(inner, gold)
+        if all(found):
+            return [call for calls in found for call in calls]
+        return []
+    if isinstance(value, str):
+        return _of_python(value)
+    if isinstance(value, dict):
+        return _of_object(value, gold)
+    return []
+
+
+def _of_object(value: dict[str, Any], gold: bool) -> list[Call]:
+    if value.get("tool_calls"):
+        return _of_json(value["tool_calls"], gold)
+    if value.get("function") and isinstance(value["function"], dict):
+        return _of_json(value["function"], gold)
     key = next((key for key in ("arguments", "parameters", "args", "input") if key in value), None)
     if key and isinstance(value.get("name"), str):
-        arguments = json.loads(value[key] or "{}") if isinstance(value[key], str) else value[key]
-        return [Call(value["name"], arguments)] if isinstance(arguments, dict) else []
-    if len(value) == 1 and isinstance(arguments := next(iter(value.values())), dict):
-        return [Call(next(iter(value)), arguments, gold and _lists_values(arguments))]
-    return []
+        name, arguments, may_list_values = value["name"], value[key], False
+        if isinstance(arguments, str):
+            arguments = json.loads(arguments or "{}")
+    elif len(value) == 1:
+        [(name, arguments)] = value.items()
+        may_list_values = gold
+    else:
+        return []
+    if not isinstance(arguments, dict):
+        return []
+    return [Call(name, arguments, may_list_values and _lists_values(arguments))]
 
 
 def _of_python(text: str) -> list[Call]:
     """`name(key=value)` or `name({"key": value})`, alone or in a list. Nothing is run."""
     text = text.strip()
-    if whole := re.fullmatch(r"([A-Za-z_][\w.-]*)\((\{.*\})\)", text, re.DOTALL):
+    whole = re.fullmatch(r"([A-Za-z_][\w.-]*)\((\{.*\})\)", text, re.DOTALL)
+    if whole:
         with suppress(*_UNREADABLE):
             return [Call(whole[1], json.loads(whole[2]))]
     with suppress(*_UNREADABLE), warnings.catch_warnings(action="ignore"):
         body = ast.parse(text, mode="eval").body
-        return [_call(node) for node in (body.elts if isinstance(body, ast.List) else [body])]
+        if isinstance(body, ast.List):
+            return [_call(node) for node in body.elts]
+        return [_call(body)]
     return []
 
 
@@ -133,7 +157,9 @@ def _among(allowed: Any, given: Any) -> bool:
 def _example(allowed: Any) -> Any:
     if _lists_values(allowed):
         return {key: _example(values[0]) for key, values in allowed.items() if values[0] != ""}
-    return [*map(_example, allowed)] if isinstance(allowed, list) else allowed
+    if isinstance(allowed, list):
+        return [*map(_example, allowed)]
+    return allowed
 
 
 def _paired(gold: Sequence[Call], made: Sequence[Call]) -> bool:

@@ -92,7 +92,7 @@ def unit_of(text: str) -> Unit:
     measures: list[tuple[str, int]] = []
     while token := _TOKEN.match(text, at):
         word = token["word"] or ""
-        lower = word.lower()
+        lower, measure = word.lower(), _measure(word)
         if measures and (token["power"] or lower in _LATER_POWERS):
             name, earlier = measures.pop()
             measures.append((name, earlier * int(token["power"] or _LATER_POWERS[lower])))
@@ -105,7 +105,7 @@ def unit_of(text: str) -> Unit:
         elif lower == "in" and re.match(r" +\w", text[token.end() :]):
             # As in "8 in all".
             break
-        elif measure := _measure(word):
+        elif measure:
             measures.append((measure, sign * power))
             power = 1
         elif lower in _SIDES:
@@ -113,8 +113,9 @@ def unit_of(text: str) -> Unit:
         elif word:
             break
         at = token.end()
-    for measure, power in measures:
-        (unit.above if power > 0 else unit.below)[measure] += abs(power)
+    for name, power in measures:
+        side = unit.above if power > 0 else unit.below
+        side[name] += abs(power)
     unit.whole = at == len(text)
     return unit
 
@@ -122,4 +123,7 @@ def unit_of(text: str) -> Unit:
 def _measure(word: str) -> str | None:
     if word in _SYMBOLS:
         return word
-    return _NAMES.get(word.lower()) or (_NAMES.get(word.lower().removesuffix("s")) if word[2:] else None)
+    name = word.lower()
+    if name not in _NAMES and len(word) > 2:
+        name = name.removesuffix("s")
+    return _NAMES.get(name)

@@ -75,7 +75,9 @@ class Row:
 
     def id(self, *content: str) -> str:
         """The source's id, or else one that does not depend on where the row stands."""
-        return self.text("id") if "id" in self.cells else digest(*content)
+        if "id" in self.cells:
+            return self.text("id")
+        return digest(*content)
 
 
 def _checked(value: object, key: str, depth: int) -> object:

@@ -80,7 +80,9 @@ def _evaluate(node: ast.expr) -> Fraction:
             raise ValueError(_HINT)
     if abs(value) >= 2**_MAX_BITS:
         raise OverflowError
-    return value if _bits(value) <= _MAX_BITS else Fraction(float(value))
+    if _bits(value) <= _MAX_BITS:
+        return value
+    return Fraction(float(value))
 
 
 def _plain(value: Fraction) -> str:

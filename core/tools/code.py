@@ -36,7 +36,8 @@ def _shown(result: sandbox.Result) -> str:
     text = result.output.rstrip()
     if len(text) > _SHOWN:
         # The end has the exception, if there was one.
-        text = f"{text[: _SHOWN * 3 // 4]}\n[output cut]\n{'' if result.truncated else text[-_SHOWN // 4 :]}"
+        end = "" if result.truncated else text[-_SHOWN // 4 :]
+        text = f"{text[: _SHOWN * 3 // 4]}\n[output cut]\n{end}"
     if result.status:
         return f"Error: {text or f'the code ended with exit status {result.status}.'}"
     return text.rstrip()

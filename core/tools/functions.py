@@ -51,7 +51,9 @@ def tool_of(
     name = function.__name__
     parameters = inspect.signature(function, eval_str=True).parameters
     docstring = parse_docstring(inspect.getdoc(function) or "")
-    supplied = (_SUPPLIED.keys() & parameters) - (set() if needs or has_environment else {"env"})
+    supplied = _SUPPLIED.keys() & parameters
+    if not (needs or has_environment):
+        supplied.discard("env")
     asked = [parameter for parameter in parameters.values() if parameter.name not in supplied]
     model = _model(name, asked, {entry.arg_name: entry.description for entry in docstring.params})
     schema = model.model_json_schema(schema_generator=_Untitled)
@@ -95,7 +97,9 @@ async def call(
     if inspect.iscoroutinefunction(function):
         return await _awaited(function(*args, **kwargs))
     result = await asyncio.to_thread(_in_thread, function, args, kwargs)
-    return await _awaited(result) if inspect.isawaitable(result) else result
+    if inspect.isawaitable(result):
+        return await _awaited(result)
+    return result
 
 
 async def call_within(seconds: float, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -121,7 +125,9 @@ async def call_within(seconds: float, function: Callable[..., Any], /, *args: An
 def _unwrapped(result: Any) -> Any:
     if isinstance(result, Raised):
         passes = isinstance(result.error, Exception | SystemExit) and type(result.error) is not StopIteration
-        raise result.error if passes else RuntimeError(result)
+        if passes:
+            raise result.error
+        raise RuntimeError(result)
     return result
 
 
@@ -129,7 +135,8 @@ async def _awaited(result: Awaitable[Any]) -> Any:
     try:
         return await result
     except asyncio.CancelledError as error:
-        if (task := asyncio.current_task()) and task.cancelling():
+        task = asyncio.current_task()
+        if task and task.cancelling():
             raise
         # Something that the function awaited was cancelled, and the episode was not.
         raise RuntimeError(Raised(error)) from error

@@ -46,7 +46,8 @@ def read(title: str, task: TaskView) -> str:
     pages: dict[str, list[_Paragraph]] = {}
     for page in _paragraphs(task):
         pages.setdefault(_key(page.title), []).append(page)
-    if found := pages.get(_key(title)):
+    found = pages.get(_key(title))
+    if found:
         found = [page for page in found if page.title == title] or found
         return _cut("\n".join(page.text.strip() for page in found), _PAGE_LENGTH)
     near = get_close_matches(_key(title)[:200], pages, n=1, cutoff=0.5)
@@ -81,7 +82,9 @@ def _key(title: str) -> str:
 
 
 def _cut(text: str, length: int) -> str:
-    return text if len(text) <= length else text[:length].rsplit(" ", 1)[0] + " ..."
+    if len(text) <= length:
+        return text
+    return text[:length].rsplit(" ", 1)[0] + " ..."
 
 
 SEARCH = tool_of(search)

@@ -60,7 +60,9 @@ def whole_file(path: Path) -> Any:
     for item in items:
         if item.problem:
             raise BadRecord(f"{path.name}, {item.place}: {item.problem}")
-    return items[0].value if len(items) == 1 else [item.value for item in items]
+    if len(items) == 1:
+        return items[0].value
+    return [item.value for item in items]
 
 
 def _items(file: BinaryIO) -> Iterable[Item]:
@@ -102,7 +104,9 @@ def _rows(file: BinaryIO) -> Iterable[Item]:
 
 
 def _as_text(value: object) -> str:
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return str(value)
 
 
 def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:

@@ -59,7 +59,9 @@ def ending_of(spans: Sequence[Span], exchanges: Sequence[Exchange]) -> TraceOutc
         return "error"
     last = max(calls, key=lambda each: each.span.start, default=None)
     around_last = [each for each in calls if last and each.span.holds(last.span)]
-    return "error" if any(each.span.error or each.unfinished for each in around_last) else "unknown"
+    if any(each.span.error or each.unfinished for each in around_last):
+        return "error"
+    return "unknown"
 
 
 def _require_replies(exchanges: Sequence[Exchange]) -> None:

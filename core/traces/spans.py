@@ -159,4 +159,6 @@ def _unwrap(value: Any) -> Any:
     if mapping is not None:
         return _attributes(mapping, "values")
     inner = next(iter(value.values()), None)
-    return int(inner) if isinstance(inner, str) and "intValue" in value else inner
+    if isinstance(inner, str) and "intValue" in value:
+        return int(inner)
+    return inner

@@ -150,7 +150,7 @@ class Transcript:
             final_answer=answer,
             steps=steps,
             outcome=outcome,
-            label=blame and _label(blame, turns),
+            label=_label(blame, turns) if blame else None,
             credit=clean(credit or "") or None,
             licence=clean(licence or "") or None,
         )

@@ -21,7 +21,9 @@ def text_of(value: Any) -> str:
     """A string as it is, null as nothing, and anything else as JSON."""
     if value is None:
         return ""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, ensure_ascii=False)
 
 
 def parsed(value: Any) -> Any:

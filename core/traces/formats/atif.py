@@ -66,7 +66,9 @@ def _add_turn(transcript: Transcript, step: dict[str, Any], agent: str) -> None:
 
 def _call(raw: dict[str, Any]) -> ToolCall:
     call, verbatim = call_of(raw), _own(raw, "arguments")
-    return call if verbatim is None else replace(call, arguments=text_of(verbatim))
+    if verbatim is None:
+        return call
+    return replace(call, arguments=text_of(verbatim))
 
 
 def _own(part: Any, key: str) -> Any:

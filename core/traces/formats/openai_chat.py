@@ -17,7 +17,9 @@ _OTHER_NAMES = ("trajectory", "conversations", "conversation", "history", "trace
 
 
 def parts_in(value: Any, last: str | None) -> list[tuple[str, Any]] | None:
-    return [("of the messages", value)] if is_message(value) or is_item(value) else None
+    if is_message(value) or is_item(value):
+        return [("of the messages", value)]
+    return None
 
 
 def record_of(run: str, parts: list[Any]) -> Any:

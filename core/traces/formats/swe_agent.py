@@ -53,4 +53,6 @@ def _graded(record: Any, limits: tuple[str, ...]) -> TraceOutcome:
         if isinstance(resolved, bool):
             return "success" if resolved else "failure"
     stopped = dig(record, "info", "exit_status") in limits
-    return "failure" if stopped and not dig(record, "info", "submission") else "unknown"
+    if stopped and not dig(record, "info", "submission"):
+        return "failure"
+    return "unknown"

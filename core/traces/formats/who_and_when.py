@@ -58,9 +58,11 @@ def _add_user(transcript: Transcript, text: str, opens: bool) -> None:
 def read(record: Any) -> Trace:
     transcript, answer = transcript_of(record)
     task_id, blame = first(record, "question_ID", "question_id"), _blame(record)
-    credit, licence = blame and _BORROWED, None
+    credit, licence = None, None
     if _OWN_ID.fullmatch(text_of(task_id)):
         credit, licence = CREDIT, "MIT"
+    elif blame:
+        credit = _BORROWED
     exported = record.get("misstep")
     if exported:
         answer = text_of(exported.get("final_answer"))

@@ -38,7 +38,8 @@ class SupportGrader:
             for call in orjson.loads(task.hidden)["calls"]:
                 getattr(shop, call["name"])(**call["arguments"])
             expected = shop.snapshot()
-        if wrong := list(_differences(actual, expected)):
+        wrong = list(_differences(actual, expected))
+        if wrong:
             return Grade(False, f"{' '.join(wrong)} The right outcome: {task.answer}")
         return Grade(True)
 

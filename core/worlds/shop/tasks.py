@@ -49,7 +49,9 @@ class _Request:
     @property
     def outcome(self) -> str:
         deed = _DEEDS[self.tool].format(**self.arguments)
-        return f"Refuse to {deed}: {self.objection}." if self.objection else f"{deed[0].upper()}{deed[1:]}."
+        if self.objection:
+            return f"Refuse to {deed}: {self.objection}."
+        return f"{deed[0].upper()}{deed[1:]}."
 
 
 def generate(seed: int, index: int) -> Task:
@@ -96,9 +98,9 @@ def _phrase(rng: Random, tool: str, email: str, order: dict[str, Any], item: dic
         arguments["item"] = item["name"]
     while tool == "change_address" and arguments.get("address", order["address"]) == order["address"]:
         arguments["address"] = address(rng)
-    words = rng.choice(_WORDINGS[tool]).format(
-        order=f"order {order['id']}" if by_id else f"my order with the {item['name']}",
-        item=f"the {item['name']} from order {order['id']}" if by_id else f"the {item['name']} I ordered",
-        address=arguments.get("address"),
-    )
+    if by_id:
+        names = {"order": f"order {order['id']}", "item": f"the {item['name']} from order {order['id']}"}
+    else:
+        names = {"order": f"my order with the {item['name']}", "item": f"the {item['name']} I ordered"}
+    words = rng.choice(_WORDINGS[tool]).format(**names, address=arguments.get("address"))
     return _Request(words, tool, arguments, objection(email, order, item if tool == "refund_item" else None))
