@@ -1,21 +1,17 @@
-"""The `sqlite` environment: a private copy of a database for each episode."""
+"""One episode's private copy of a SQLite database: queries within limits, and snapshots."""
 
-import hashlib
 import os
 import re
 import shutil
 import sqlite3
-import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from misstep.recipe.environments import EnvironmentSpec
-from misstep.records import Task, TaskView
-from misstep.records.errors import InputError, RunError
+from misstep.records.errors import RunError
 from misstep.sandbox.scratch import new_path
 
 MAX_SECONDS = 10.0
@@ -26,18 +22,11 @@ MAX_VALUE_BYTES = 2**24
 MAX_GROWTH_BYTES = 2**25
 MAX_WAIT = 5.0
 _BLOCK = 4096
-_HEADER = b"SQLite format 3\0"
 # Those that only read, or that last no longer than the call's own connection.
 _PRAGMAS = frozenset(
     {"table_info", "table_xinfo", "table_list", "index_list", "index_info", "index_xinfo"}
     | {"foreign_keys", "foreign_key_list", "foreign_key_check", "integrity_check", "data_version"}
 )
-# A script that reads the clock or draws numbers gives each process another database.
-_VARYING = re.compile(
-    rb"'now'|\bcurrent_(time|date)|\brandom(blob)?\s*\(|\b(date|time|datetime|julianday|unixepoch)\s*\(\s*\)",
-    re.I,
-)
-_MAX_CARRIED = 2**24
 _COMMENTS = re.compile(r"--[^\n]*|/\*.*?(?:\*/|\Z)", re.S)
 
 Snapshot = tuple[bytes | str, int, dict[int, bytes]]
@@ -153,7 +142,7 @@ class Database:
     @contextmanager
     def original(self) -> Iterator["Database"]:
         """Another private copy of the database as the episode found it, for a grader to compare with."""
-        with _copy_of(self._original) as database:
+        with copy_of(self._original) as database:
             yield database
 
     def snapshot(self) -> Snapshot:
@@ -223,95 +212,8 @@ class Database:
         return str(error)
 
 
-class Databases:
-    """The database of each task of a domain. A script is run once, and its result copied for each episode."""
-
-    def __init__(self, spec: EnvironmentSpec, folder: Path) -> None:
-        self._path, self._column = source_path(spec, folder), spec.column
-        self._originals: dict[Path, Original] = {}
-        self._lock = threading.Lock()
-
-    def check(self, tasks: Sequence[Task]) -> None:
-        for source in dict.fromkeys(self._source(TaskView.of(task)) for task in tasks):
-            with closing(sqlite3.connect("")) as scratch:
-                _load(source, scratch)
-
-    @contextmanager
-    def open(self, task: TaskView) -> Iterator[Database]:
-        source = self._source(task)
-        with self._lock:
-            if source not in self._originals:
-                self._originals[source] = _original_of(source)
-        with _copy_of(self._originals[source]) as database:
-            yield database
-        if database.broke:
-            raise database.broke
-
-    def _source(self, task: TaskView) -> Path:
-        if self._column is None:
-            return self._path
-        name = task.context.get(self._column)
-        if not isinstance(name, str):
-            raise InputError(
-                f"environment.column: task {task.id!r} has no text in {self._column!r}. "
-                "List that column in tasks.context."
-            )
-        # Spider and BIRD name a database by its folder.
-        forms = [
-            name,
-            *(f"{stem}.{end}" for stem in (name, f"{name}/{name}") for end in ("sqlite", "db", "sql")),
-        ]
-        if ".." not in Path(name).parts and not Path(name).is_absolute():
-            with suppress(OSError):
-                for form in forms:
-                    if (self._path / form).is_file():
-                        return self._path / form
-        raise InputError(
-            f"environment: task {task.id!r} names {name!r}, which is no database in {self._path}."
-        )
-
-
-def source_path(spec: EnvironmentSpec, folder: Path) -> Path:
-    return folder / Path(spec.path or "").expanduser()
-
-
-def _original_of(source: Path) -> Original:
-    path = new_path(".sqlite")
-    with closing(sqlite3.connect(path)) as connection:
-        connection.execute("PRAGMA synchronous = OFF")
-        is_script = _load(source, connection)
-    with closing(sqlite3.connect(path)) as connection:
-        connection.execute("PRAGMA journal_mode = DELETE")
-    if is_script and path.stat().st_size <= _MAX_CARRIED and _VARYING.search(source.read_bytes()):
-        return Original(path, path.read_bytes())
-    with path.open("rb") as file:
-        # The header names the version of SQLite that wrote it.
-        file.seek(100)
-        return Original(path, hashlib.file_digest(file, hashlib.blake2b).hexdigest())
-
-
-def _load(source: Path, into: sqlite3.Connection) -> bool:
-    """Whether the source is a script."""
-    try:
-        with source.open("rb") as file:
-            is_database = file.read(len(_HEADER)) == _HEADER
-        if is_database:
-            with closing(sqlite3.connect(f"{source.resolve().as_uri()}?mode=ro", uri=True)) as connection:
-                connection.backup(into)
-        else:
-            into.executescript(source.read_text(encoding="utf-8-sig"))
-            into.commit()
-    except OSError as error:
-        raise InputError(f"environment: cannot read {source}: {error.strerror}.") from None
-    except ValueError:
-        raise InputError(f"environment: {source} is neither a SQLite database nor SQL in UTF-8.") from None
-    except sqlite3.Error as error:
-        raise InputError(f"environment: SQLite cannot load {source}: {error}.") from None
-    return not is_database
-
-
 @contextmanager
-def _copy_of(original: Original) -> Iterator[Database]:
+def copy_of(original: Original) -> Iterator[Database]:
     path = new_path(".sqlite")
     try:
         yield Database(original, shutil.copyfile(original.path, path))

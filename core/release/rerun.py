@@ -12,11 +12,10 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from misstep.models.client import is_loopback
 from misstep.recipe.domains import DomainSpec
 from misstep.recipe.environments import EnvironmentSpec
 from misstep.recipe.load import load_recipe
-from misstep.recipe.models import ModelSpec
+from misstep.recipe.models import ModelSpec, is_loopback
 from misstep.recipe.narrowing import only_agents
 from misstep.recipe.recipe import Recipe
 from misstep.recipe.user_code import search_in

@@ -31,7 +31,7 @@ def make_environment(
         from misstep.worlds.shop.database import shop_of
 
         return Environment(spec.kind, shop_of)
-    from misstep.environments.sqlite import Databases
+    from misstep.environments.databases import Databases
 
     databases = Databases(spec, folder)
     return Environment(spec.kind, databases.open, databases.check)

@@ -139,4 +139,6 @@ def name_by_opening(request: Request, question: str, matcher: Matcher) -> str:
     if first.role != "system":
         return "assistant"
     opening = re.sub(r"\d+", "", matcher.masked(first.text.replace(question, ""))[:200].partition("\n")[0])
-    return name_by_prompt(Message.of("system", opening + "\n" * bool(request.options.tools)), "\0", matcher)
+    if request.options.tools:
+        opening += "\n"
+    return name_by_prompt(Message.of("system", opening), "\0", matcher)

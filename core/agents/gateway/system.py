@@ -46,8 +46,10 @@ class UserSystem:
                     episode.system_env.close()
             await session.settled()
         result = running.result()
-        crashed = isinstance(result, Raised)
-        raise_ending(session, RunError("system", f"{spec.system} raised {result}") if crashed else None)
+        crash = None
+        if isinstance(result, Raised):
+            crash = RunError("system", f"{spec.system} raised {result}")
+        raise_ending(session, crash)
         return self._answer(result)
 
     async def close(self) -> None:

@@ -25,9 +25,9 @@ class TapedCall:
         self, session: Session, function: Callable[..., Any], args: Any, kwargs: Any, can_await: bool
     ) -> None:
         self._session, self._function, self._can_await = session, function, can_await
-        environment = session.episode.environment
-        given = session.episode.system_env
-        env = environment.env if environment and given is None else given
+        env = session.episode.system_env
+        if env is None and session.episode.environment:
+            env = session.episode.environment.env
         self._arguments = arguments_of(function, args, kwargs, env)
         self._snapshots = session.episode.snapshots
         self._turn: Turn
@@ -60,41 +60,63 @@ class TapedCall:
             yield lambda: None
             return
         env = snapshots.environment.env
-        try:
-            if data:
+        if data:
+            with self._ending_run_on_error("restore"):
                 yield from self._in_order(lambda: env.restore(snapshots.value(data)))
-            else:
+        else:
+            with self._ending_run_on_error("snapshot"):
                 yield env.snapshot
                 self._snapshot = snapshots.data(self.state)
-        except Exception as error:
-            failure = snapshots.environment.failure("restore" if data else "snapshot", Raised(error))
-            self._session.end(error if isinstance(error, RunError) else failure)
-            raise
 
     def end(self) -> Any:
         """Tapes the step, and returns or raises what the tool's caller is to get."""
-        taped, error = self._turn.taped, self._error
-        # A tool that lost its connection says nothing about the agents, whatever they make of it.
+        self._end_run_if_broken()
+        taped = self._turn.taped
+        if self.runs:
+            text, encoding = self._own_result()
+        served = taped is not None and (taped.edited or not self.runs)
+        if taped and served:
+            text, encoding = taped.action.text, taped.encoding
+        with self._saving_workspace():
+            self._session.loop.call_soon_threadsafe(self._tape, text, encoding)
+        if served:
+            return decode(text, encoding, self._function)
+        if self._error:
+            raise self._error
+        return self.result
+
+    def _end_run_if_broken(self) -> None:
+        """A tool that lost its connection says nothing about the agents, whatever they make of it."""
+        error = self._error
         if isinstance(error, RunError):
             self._session.end(error)
         if isinstance(error, ConnectionError | TimeoutError):
             self._key = None
             self._session.end(RunError("tool", f"{self._function.__name__} raised {Raised(error)}"))
+
+    def _own_result(self) -> tuple[str, Encoding]:
         try:
-            if self.runs:
-                text, encoding = encode_error(error) if error else encode(self.result, self._function)
-                text = self._session.episode.recorder.checked(self._turn, text)
+            if self._error:
+                text, encoding = encode_error(self._error)
+            else:
+                text, encoding = encode(self.result, self._function)
+            return self._session.episode.recorder.checked(self._turn, text), encoding
         except (InputError, RunError) as ending:
             self._session.end(ending)
             raise
-        if served := taped and (taped.edited or not self.runs):
-            assert taped
-            text, encoding = taped.action.text, taped.encoding
-        with self._saving_workspace():
-            self._session.loop.call_soon_threadsafe(self._tape, text, encoding)
-        if error and not served:
-            raise error
-        return decode(text, encoding, self._function) if served else self.result
+
+    @contextmanager
+    def _ending_run_on_error(self, verb: str) -> Iterator[None]:
+        """For the environment's own functions."""
+        assert self._snapshots
+        try:
+            yield
+        except RunError as error:
+            self._session.end(error)
+            raise
+        except Exception as error:
+            self._session.end(self._snapshots.environment.failure(verb, Raised(error)))
+            raise
 
     @contextmanager
     def _saving_workspace(self) -> Iterator[None]:
@@ -104,13 +126,9 @@ class TapedCall:
             yield
             return
         with self._session.restore_lock:
-            try:
+            with self._ending_run_on_error("snapshot"):
                 self._snapshot = snapshots.data(snapshots.workspace.snapshot())
                 self._diff = snapshots.workspace.take_diff()
-            except Exception as error:
-                failure = snapshots.environment.failure("snapshot", Raised(error))
-                self._session.end(error if isinstance(error, RunError) else failure)
-                raise
             yield
 
     async def _begin(self) -> None:
@@ -153,9 +171,11 @@ class TapedCall:
         return self._can_await or not inspect.iscoroutinefunction(getattr(env, method, None))
 
     def _tape(self, text: str, encoding: Encoding) -> None:
-        snapshot = None
-        if snapshots := self._snapshots:
+        snapshots, taped = self._snapshots, self._turn.taped
+        snapshot, diff = None, self._diff
+        if snapshots:
             taken = snapshots.store(self._snapshot) if self._snapshot else None
-            snapshot = snapshots.after_call(self._turn.taped, self.runs, taken)
-        diff = self._turn.taped.diff if self._turn.taped and not self.runs else self._diff
+            snapshot = snapshots.after_call(taped, self.runs, taken)
+        if taped and not self.runs:
+            diff = taped.diff
         self._session.episode.end_tool(self._turn, self._key, text, encoding, snapshot, diff)

@@ -56,7 +56,7 @@ def _encode_standard(value: Any, refer: Callable[[Any], Any]) -> list[Any] | Non
         return [name, [value.days, value.seconds, value.microseconds]]
     if name in _ISO + _PRINTED:
         return [name, str(value)]
-    if kind is type and vars(builtins).get(value.__name__) is value:
+    if kind is type and vars(builtins).get(value.__name__, False) is value:
         return ["type", value.__name__]
     return None
 
