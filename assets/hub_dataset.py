@@ -20,7 +20,8 @@ from misstep.validators.release import last_validated, publish_if_valid
 )
 @hiding_secrets
 def hub_dataset(context: dg.AssetExecutionContext, build: dg.ResourceParam[Build]) -> Events:
-    if (target := build.project.recipe.publish) is None:
+    target = build.project.recipe.publish
+    if target is None:
         context.log.info("The recipe has no `publish`.")
         return
     release = Release.open(build.out / "latest")

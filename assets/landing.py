@@ -74,7 +74,9 @@ def stage_asset(
         selected = context.job_def.asset_layer.executable_asset_keys
         build.scheduler.work_ahead([partition], [key.path[-1] for key in selected])
         problems: dict[str, list[str]] = {name: [] for name in _CHECKS}
-        if reused := (receipt := build.store.landed(partition, stage)) is not None:
+        receipt = build.store.landed(partition, stage)
+        reused = receipt is not None
+        if reused:
             context.log.info("The landed files were made from this recipe and these inputs.")
         else:
             draft = build.draft(partition, stage, context.run.run_id)

@@ -29,7 +29,8 @@ def partition_metadata(
         with closing(Journal(build.store.journal)) as journal:
             spent = {key: use for key, use in journal.spending_on(str(partition)).items() if key[1] == stage}
         found |= Cost.of(spent, build.project.recipe).total
-        found |= {} if receipt.seconds is None else {"seconds": receipt.seconds}
+        if receipt.seconds is not None:
+            found["seconds"] = receipt.seconds
     if receipt.errors:
         rows = [
             {"kind": kind, "count": e.count, "example": build.scrub(e.example)}
@@ -61,7 +62,9 @@ def _sample(path: Path) -> list[tuple[str, str]]:
         row = {name: value for name, value in row.items() if not isinstance(value, list | dict)}
     lines = [(name, _text(value)) for name, value in row.items() if value not in (None, "", [])]
     lines += [(f"step {n}: {agent}", content) for n, (agent, content) in enumerate(steps[:_SHOWN_STEPS])]
-    return lines + [("more steps", str(len(steps) - _SHOWN_STEPS))] * (len(steps) > _SHOWN_STEPS)
+    if len(steps) > _SHOWN_STEPS:
+        lines.append(("more steps", str(len(steps) - _SHOWN_STEPS)))
+    return lines
 
 
 def _text(value: Any) -> str:

@@ -28,15 +28,18 @@ from misstep.validators.release import CHECKS, Findings, last_validated, note_va
 @hiding_secrets
 def release(context: dg.AssetExecutionContext, build: dg.ResourceParam[Build]) -> Events:
     findings = Findings({name: [] for name in CHECKS}, [])
-    if (made := up_to_date(build)) is None:
+    made = up_to_date(build)
+    if made is None:
         draft = assemble(build)
         findings = validate(draft, since=last_validated(build.out))
         if findings.lines:
             yield from (check_result(name, problems) for name, problems in findings.problems.items())
             lines = "".join(f"\n  {line}" for line in findings.lines)
             raise MisstepError(f"The release failed validation, and is in {reject(draft, build.out)}:{lines}")
-        note_validated(build.out, made := promote(draft, build.out))
-    write_report(made, report := build.out / "report.html")
+        made = promote(draft, build.out)
+        note_validated(build.out, made)
+    report = build.out / "report.html"
+    write_report(made, report)
     for warning in findings.warnings:
         context.log.warning(warning)
     manifest = made.manifest

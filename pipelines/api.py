@@ -38,10 +38,12 @@ def build(
         failure = Path(scratch) / "failure"
         status = _run(json.dumps(order | {"failure": failure}, default=_plain))
         if status:
-            message = (
-                failure.read_text("utf-8") if failure.exists() else f"The build ended with status {status}."
-            )
-            raise (InputError if status == InputError.exit_status else MisstepError)(message)
+            message = f"The build ended with status {status}."
+            if failure.exists():
+                message = failure.read_text("utf-8")
+            if status == InputError.exit_status:
+                raise InputError(message)
+            raise MisstepError(message)
     return Release.open(Path(out) / "latest")
 
 

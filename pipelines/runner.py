@@ -44,11 +44,13 @@ class Runner:
         project, store = self._build.project, self._build.store
         self._require_domains("--domain", domains)
         # A domain whose first backfill was cut short is still new. One that was once released is not.
-        released = previous.manifest.domains if (previous := latest(self._build.out)) else {}
+        previous = latest(self._build.out)
+        released = previous.manifest.domains if previous else {}
         domains = domains or [
             name for name in project.recipe.domains if name not in released or not store.begun(name)
         ]
-        if stale := [each for each in store.out_of_date() if each.domain not in domains]:
+        stale = [each for each in store.out_of_date() if each.domain not in domains]
+        if stale:
             raise InputError(
                 f"{stale[0]} has no labels from today's recipe, so a release would lose it. "
                 f"Add --domain {stale[0].domain}, or run `misstep build`."
@@ -59,13 +61,15 @@ class Runner:
 
     def _require_domains(self, flag: str, names: Sequence[str]) -> None:
         known = self._build.project.recipe.domains
-        for name in (name for name in names if name not in known):
-            raise InputError(f"{flag}: the recipe has no domain {name!r}. {suggest(name, known)}")
+        for name in names:
+            if name not in known:
+                raise InputError(f"{flag}: the recipe has no domain {name!r}. {suggest(name, known)}")
 
     def _begin_redo(self, domain: str) -> None:
         """The same command carries on with a redo that was stopped, and does not pay for it twice."""
         build = self._build
-        if domain in (redoing := State.read(build.out).redoing):
+        redoing = State.read(build.out).redoing
+        if domain in redoing:
             build.progress.say(f"Carrying on with the unfinished --redo of {domain}")
             return
         if build.budget_spent():
@@ -92,14 +96,19 @@ class Runner:
     def _meet_target(self, domains: list[str]) -> None:
         build, empty_rounds = self._build, 0
         wanted = build.project.recipe.labels or 0
-        while wanted and (have := partition_selection.confirmed(build.store)) < wanted and not self.notes:
+        while wanted and not self.notes:
+            have = partition_selection.confirmed(build.store)
+            if have >= wanted:
+                return
             batches = partition_selection.next_batches(build.project, build.store, domains)
             if not batches or empty_rounds == MAX_EMPTY_ROUNDS:
                 why = f"{empty_rounds} batches in a row added none" if batches else "there are no more tasks"
                 self.notes.append(f"The recipe asks for {wanted} labels and there are {have}: {why}.")
                 return
             self._label(batches)
-            empty_rounds = empty_rounds + 1 if partition_selection.confirmed(build.store) == have else 0
+            empty_rounds += 1
+            if partition_selection.confirmed(build.store) != have:
+                empty_rounds = 0
 
     def _label(self, partitions: Sequence[Partition]) -> None:
         if not partitions:
@@ -119,7 +128,8 @@ class Runner:
                 in_a_row = 0
             except PartitionFailed as failure:
                 failures.append(str(failure))
-                if (in_a_row := in_a_row + 1) == FAILURES_IN_A_ROW:
+                in_a_row += 1
+                if in_a_row == FAILURES_IN_A_ROW:
                     break
             build.scheduler.release_partition(partition)
             if any("budget" in receipt.errors for receipt in build.store.survey(partition).values()):

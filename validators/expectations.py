@@ -48,7 +48,8 @@ def batched(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
     held, rows = [], 0
     for table in tables:
         held.append(table)
-        if (rows := rows + table.num_rows) >= BATCH_ROWS:
+        rows += table.num_rows
+        if rows >= BATCH_ROWS:
             yield pa.concat_tables(held)
             held, rows = [], 0
     if held:
@@ -72,10 +73,8 @@ def unmet(name: str, rules: Sequence[Rule], batches: Iterable[pa.Table]) -> list
         for result in (result for result in results if not result.success):
             config = result.expectation_config
             column = config.kwargs.get("column") or config.kwargs.get("column_A")
-            count, seen = (
-                result.result.get("unexpected_count"),
-                result.result.get("partial_unexpected_list", []),
-            )
+            count = result.result.get("unexpected_count")
+            seen = result.result.get("partial_unexpected_list", [])
             what = f"{name}.{column} fails {config.type}"
             problems.setdefault(what, f"{what} in {count} rows, such as {str(seen[:2])[:100]}")
     return list(problems.values())

@@ -16,21 +16,28 @@ from misstep.storage.tables import row_groups
 def check_files(release: Release, changed: Collection[str] | None = None) -> list[str]:
     """Every file is hashed. Only the `changed` ones, by default all, are read as well."""
     files, problems = release.manifest.files, []
-    unread = files.keys() - {*changed} if changed is not None else set()
     present = {path.relative_to(release.path).as_posix() for path in release.path.glob("data/**/*.parquet")}
     problems += [f"{name} is not in the manifest" for name in sorted(present - files.keys())]
     if "README.md" not in files:
         problems.append("the manifest names no card")
-    for name, file in files.items():
-        if not (path := release.path / name).is_file():
-            problems.append(f"{name} is missing")
-        elif file_sha256(path) != file.sha256:
-            problems.append(f"{name} has changed since the release was written")
-        elif name.startswith("data/") and name not in unread and (problem := _unreadable(release, name)):
+    for name in files:
+        problem = _damage(release, name, read=changed is None or name in changed)
+        if problem:
             problems.append(f"{name} {problem}")
     if rows_by_split(files) != release.manifest.configs:
         problems.append("the manifest's rows by config are not the sum of its files")
     return problems
+
+
+def _damage(release: Release, name: str, read: bool) -> str | None:
+    path = release.path / name
+    if not path.is_file():
+        return "is missing"
+    if file_sha256(path) != release.manifest.files[name].sha256:
+        return "has changed since the release was written"
+    if read and name.startswith("data/"):
+        return _unreadable(release, name)
+    return None
 
 
 def _unreadable(release: Release, name: str) -> str | None:
@@ -44,4 +51,6 @@ def _unreadable(release: Release, name: str) -> str | None:
             return "holds a block that is not what its name says"
     except (OSError, pa.ArrowException) as error:
         return f"cannot be read: {error}"
-    return None if rows == release.manifest.files[name].rows else f"has {rows} rows, not as the manifest says"
+    if rows == release.manifest.files[name].rows:
+        return None
+    return f"has {rows} rows, not as the manifest says"

@@ -182,7 +182,8 @@ def _counts(connection: Database, manifest: Manifest) -> list[str]:
     problems = []
     for name, rows in sources.items():
         stated = {domain: n[name] for domain, n in manifest.domains.items() if n.get(name)}
-        if (found := grouped(connection, "domain", rows)) != stated:
+        found = grouped(connection, "domain", rows)
+        if found != stated:
             problems.append(f"the manifest counts {name} as {stated}, and the rows as {found}")
     for domain, n in manifest.domains.items():
         endings = ("successes", "natural_failures", "duplicates", "errors", "unfinished")

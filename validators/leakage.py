@@ -76,7 +76,8 @@ def _markers(connection: Database, marked: str) -> list[tuple[Any, ...]]:
     every = _UNTOUCHED.format(marked=marked)
     # Most suspects are common words, which the first steps clear. Only the others need every step read.
     for untouched in (f"{every} LIMIT {FIRST_STEPS}", every):
-        if not (tokens := [row[0] for row in connection.execute(_SUSPECT_TOKENS).fetchall()]):
+        tokens = [row[0] for row in connection.execute(_SUSPECT_TOKENS).fetchall()]
+        if not tokens:
             return []
         _clear_suspects(connection, untouched, tokens)
     return connection.execute(_MARKERS).fetchall()
@@ -96,7 +97,8 @@ def _clear_suspects(connection: Database, untouched: str, tokens: list[str]) -> 
 
 def skews(manifest: Manifest) -> list[str]:
     """Warnings: a guesser is surely well above chance. That can be the agents' own doing."""
-    if not (baselines := manifest.baselines):
+    baselines = manifest.baselines
+    if not baselines:
         return []
     return [
         f"guessing by {name} finds the step in {share}, where chance is {baselines.chance:.0%}"

@@ -69,14 +69,16 @@ def validate(release: Release, since: Release | None = None) -> Findings:
 
 def _changed_files(release: Release, since: Release | None) -> list[str]:
     """By whole shards, since the rules join a run to its replays, tape and parent."""
-    files, before = release.manifest.files, since.manifest.files if since else {}
-    same = {
-        name
-        for key, shard in release.manifest.shards.items()
-        if since and shard == since.manifest.shards.get(key)
-        if all(name in files and files[name] == before.get(name) for name in shard.files)
-        for name in shard.files
-    }
+    files = release.manifest.files
+    if since is None:
+        return list(files)
+    same: set[str] = set()
+    for key, shard in release.manifest.shards.items():
+        unchanged = all(
+            name in files and files[name] == since.manifest.files.get(name) for name in shard.files
+        )
+        if unchanged and shard == since.manifest.shards.get(key):
+            same.update(shard.files)
     return [name for name in files if name not in same]
 
 

@@ -34,21 +34,28 @@ _LAYERS = 4
 
 def check_secrets(release: Release, names: Sequence[str] | None = None) -> list[str]:
     """In the manifest and these files, or all of them. Says where, and never what."""
-    names = list(release.manifest.files) if names is None else names
+    if names is None:
+        names = list(release.manifest.files)
     secrets = known_secrets(model.get("api_key_env") for model in release.manifest.recipe["models"].values())
     finder = _Finder(secrets, marks_beside(release.path))
-    problems = {}
-    for name in ["manifest.json", *names]:
-        for texts in _texts(release.path / name):
-            if finder.in_any(texts.to_pylist()):
-                problems[f"{name} holds a key"] = True
-            if pc.any(pc.match_substring_regex(texts, home_pattern())).as_py():
-                problems[f"{name} holds a home folder"] = True
-        if name.startswith("data/snapshots/"):
-            blocks = _block_texts(release.path / name)
-            if any(finder.in_any([text]) or _names_own_home(text) for text in blocks):
-                problems[f"{name} holds a key or a home folder"] = True
-    return list(problems)
+    problems = [
+        f"{name} holds {what}"
+        for name in ["manifest.json", *names]
+        for what in _found_in(release, name, finder)
+    ]
+    return list(dict.fromkeys(problems))
+
+
+def _found_in(release: Release, name: str, finder: "_Finder") -> Iterator[str]:
+    for texts in _texts(release.path / name):
+        if finder.in_any(texts.to_pylist()):
+            yield "a key"
+        if pc.any(pc.match_substring_regex(texts, home_pattern())).as_py():
+            yield "a home folder"
+    if name.startswith("data/snapshots/"):
+        for text in _block_texts(release.path / name):
+            if finder.in_any([text]) or _names_own_home(text):
+                yield "a key or a home folder"
 
 
 class _Finder:

@@ -108,13 +108,14 @@ def compare(old: Release, new: Release) -> Comparison:
     # A task is known by its text. Where no domain kept its name, the domain does not count.
     by_domain = bool(old.manifest.domains.keys() & new.manifest.domains.keys())
     tasks = [_by_text(each, by_domain) for each in outcomes]
-    if not (shared := sorted(tasks[0].keys() & tasks[1].keys())):
+    shared = sorted(tasks[0].keys() & tasks[1].keys())
+    if not shared:
         raise InputError(f"{old} and {new} have no task in common, so they cannot be compared.")
     rollouts = [sum(each.rollouts for key in shared for each in side[key]) for side in tasks]
-    natural = []
-    for side, own in zip(tasks, failures, strict=True):
-        ids = {(each.domain, each.task_id) for key in shared for each in side[key]}
-        natural.append([f for f in own if f.origin != "injected" and (f.domain, f.task_id) in ids])
+    natural = [
+        _natural(own, [each for key in shared for each in side[key]])
+        for side, own in zip(tasks, failures, strict=True)
+    ]
     lost = [_error_shares(old), _error_shares(new)]
     common = sorted(labels[0].keys() & labels[1].keys())
     return Comparison(
@@ -134,6 +135,11 @@ def compare(old: Release, new: Release) -> Comparison:
         ],
         [f"{caution}." for each in (old, new) for caution in each.view.cautions],
     )
+
+
+def _natural(failures: list[Failure], tasks: list[TaskOutcome]) -> list[Failure]:
+    ids = {(task.domain, task.task_id) for task in tasks}
+    return [each for each in failures if each.origin != "injected" and (each.domain, each.task_id) in ids]
 
 
 def _by_text(outcomes: Iterable[TaskOutcome], by_domain: bool) -> dict[_TaskKey, list[TaskOutcome]]:
@@ -166,10 +172,8 @@ def _rates(
         rates.append([rate * (1 - share) for rate, share in zip(passed, errors, strict=True)])
         hidden.append(statistics.fmean(errors))
     old, new = rates
-    change, margin = (
-        statistics.fmean(new) - statistics.fmean(old),
-        paired_margin(old, new, min(map(sum, runs))),
-    )
+    change = statistics.fmean(new) - statistics.fmean(old)
+    margin = paired_margin(old, new, min(map(sum, runs)))
     pairs = list(zip(*graded, strict=True))
     return Rates(
         len(keys),
@@ -193,14 +197,25 @@ def _patterns(sides: list[list[Failure]], rollouts: list[int], by_domain: bool) 
     changes = []
     for key, members in grouped(both):
         old, new = (sum(each.rollouts for each in members if each.id[0] == side) for side in "01")
-        lead = new * rollouts[0] - old * rollouts[1]
-        change = (
-            "went" if not new else "came" if not old else "grew" if lead > 0 else "shrank" if lead else "same"
-        )
         tallies = Tally(old, rollouts[0], new, rollouts[1]), Tally(new, rollouts[1], old, rollouts[0])
         p_value = min(2 * min(map(fisher_p, tallies)), 1.0)
-        changes.append(PatternChange(key.description, key.domain, change, old, new, p_value))
+        changes.append(
+            PatternChange(key.description, key.domain, _change(old, new, rollouts), old, new, p_value)
+        )
     return sorted(changes, key=lambda each: -abs(each.new / rollouts[1] - each.old / rollouts[0]))
+
+
+def _change(old: int, new: int, rollouts: list[int]) -> str:
+    lead = new * rollouts[0] - old * rollouts[1]
+    if not new:
+        return "went"
+    if not old:
+        return "came"
+    if lead > 0:
+        return "grew"
+    if lead < 0:
+        return "shrank"
+    return "same"
 
 
 def _labels(connection: Database) -> dict[tuple[str, str, str], Label]:

@@ -39,10 +39,8 @@ def run_query(release: Release, sql: str, form: Form, out: TextIO) -> None:
 
 
 def _table(columns: list[str], rows: Rows, out: TextIO) -> None:
-    cells = [["NULL" if value is None else _text(value) for value in row] for row in islice(rows, TABLE_ROWS)]
-    shown = [
-        [cell[: CELL_WIDTH - 3] + "..." if len(cell) > CELL_WIDTH else cell for cell in row] for row in cells
-    ]
+    cells = [[_text(value, "NULL") for value in row] for row in islice(rows, TABLE_ROWS)]
+    shown = [[_cut(cell) for cell in row] for row in cells]
     print(aligned([columns, *shown]), file=out)
     if next(rows, None) is not None:
         print(f"These are the first {TABLE_ROWS} rows. --json and --csv give them all.", file=out)
@@ -50,23 +48,34 @@ def _table(columns: list[str], rows: Rows, out: TextIO) -> None:
         print("Long values are cut. --json and --csv give them whole.", file=out)
 
 
+def _cut(cell: str) -> str:
+    return cell if len(cell) <= CELL_WIDTH else cell[: CELL_WIDTH - 3] + "..."
+
+
 def _json(columns: list[str], rows: Rows, out: TextIO) -> None:
-    if twice := [name for name in columns if columns.count(name) > 1]:
-        raise InputError(f"Two columns are named {twice[0]!r}, and JSON would lose one. Rename it with AS.")
+    for name in columns:
+        if columns.count(name) > 1:
+            raise InputError(f"Two columns are named {name!r}, and JSON would lose one. Rename it with AS.")
     out.write("[")
     for number, row in enumerate(rows):
-        out.write((",\n" if number else "") + _dumps(dict(zip(columns, row, strict=True))))
+        if number:
+            out.write(",\n")
+        out.write(_dumps(dict(zip(columns, row, strict=True))))
     out.write("]\n")
 
 
 def _csv(columns: list[str], rows: Rows, out: TextIO) -> None:
     writer = csv.writer(out)
     writer.writerow(columns)
-    writer.writerows(["" if value is None else _text(value) for value in row] for row in rows)
+    writer.writerows([_text(value, "") for value in row] for row in rows)
 
 
-def _text(value: object) -> str:
-    return _dumps(value) if isinstance(value, bool | list | tuple | dict) else _string(value)
+def _text(value: object, null: str) -> str:
+    if value is None:
+        return null
+    if isinstance(value, bool | list | tuple | dict):
+        return _dumps(value)
+    return _string(value)
 
 
 def _dumps(value: object) -> str:

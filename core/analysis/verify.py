@@ -1,16 +1,23 @@
 """Runs both arms of a released label again, with new seeds."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any
 
+from misstep.execution.adhoc_jobs import run_jobs
 from misstep.execution.executor import Job
-from misstep.labelling.job import RecipeRunner
+from misstep.execution.progress import Progress
+from misstep.labelling.job import RecipeDomain, RecipeRunner
 from misstep.models.journalling import Scope
+from misstep.recipe.recipe import Recipe
 from misstep.records import Action, Check, Run, Tally, Task
 from misstep.records.tape import action_of, unpack_tape
+from misstep.release.controls import ControlReport
 from misstep.release.release import Release
-from misstep.release.sql import rows_of
+from misstep.release.shares import Share
+from misstep.release.snapshots import StoredBlobs
+from misstep.release.sql import rows_of, task_of
 from misstep.search.confirm import at_worst, rerun
 from misstep.search.protocol import Inconclusive
 from misstep.search.replayer import Replayer
@@ -66,6 +73,59 @@ class Finding:
     checks: Sequence[Check] = ()
 
 
+@dataclass(frozen=True, slots=True)
+class Verification:
+    findings: list[Finding]
+    held: Share
+    errors: int
+    models: list[str]
+    controls: ControlReport
+    warnings: list[str]
+
+
+def check_domains(recipe: Recipe, folder: Path, labels: Collection[Label]) -> None:
+    """Raises InputError if the labels' tasks cannot run here as they did."""
+    for name in {label.domain for label in labels}:
+        domain = RecipeDomain(name, recipe, folder)
+        tasks = list({label.task for label in labels if label.domain == name})
+        domain.check(tasks)
+        if domain.workspaces:
+            domain.workspaces.check_unchanged(tasks)
+
+
+def verify_labels(
+    release: Release,
+    recipe: Recipe,
+    folder: Path,
+    labels: Mapping[str, Label],
+    runs: int,
+    seed: int,
+    progress: Progress,
+) -> Verification:
+    jobs = jobs_for(release, labels, runs, seed)
+    results = run_jobs(recipe, folder, jobs, len(labels), progress, StoredBlobs.of(release))
+    found: dict[str, Finding] = {finding.id: finding for finding in results}
+    findings = [found[name] for name in labels]
+    controls = ControlReport.of((labels[each.id].domain, check) for each in findings for check in each.checks)
+    return Verification(
+        findings,
+        held=Share.of(sum(finding.holds for finding in findings), len(findings)),
+        errors=sum(finding.error is not None for finding in findings),
+        models=sorted({recipe.models[name].public_name for name in recipe.used_models}),
+        controls=controls,
+        warnings=[*controls.warnings, *_changed_models(release.manifest.controls, controls)],
+    )
+
+
+def _changed_models(released: ControlReport | None, now: ControlReport) -> Iterator[str]:
+    if released is None:
+        return
+    for name, answers_as in now.served_by.items():
+        made_by = released.served_by.get(name)
+        if made_by and set(answers_as).isdisjoint(made_by):
+            yield f"models.{name} made the release as {made_by[0]!r}, and now answers as {answers_as[0]!r}"
+
+
 def labels_of(release: Release, most: int | None, seed: int) -> dict[str, Label]:
     with release.connect() as connection:
         return {
@@ -101,7 +161,7 @@ async def verify_claim(runner: RecipeRunner, claim: Claim) -> Finding:
 
 
 def _label(row: dict[str, Any]) -> Label:
-    task = Task(row["task_id"], row["question"], row["gold_answer"], row["context"], row["hidden"])
+    task = task_of(row)
     tally = Tally(*(row[each.name] for each in fields(Tally)))
     share = 1.0 if row["origin"] == "injected" else min(SHARES)
     return Label(row["id"], row["domain"], task, row["final_answer"], row["decisive_step"], tally, share)

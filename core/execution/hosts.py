@@ -40,12 +40,15 @@ class Host:
     ) -> tuple[Action | RunError | MisstepError, Usage]:
         """Errors are returned, because Ray would wrap a raised one and lose the usage."""
         usage = Usage()
-        if isinstance(started := await self.start(), MisstepError):
+        started = await self.start()
+        if isinstance(started, MisstepError):
             return started, usage
         try:
             return await self._engine.complete(request, seed, usage), usage
         except (RunError, MisstepError) as error:
-            return ReplicaDied(str(error)) if getattr(self._engine, "dead", False) else error, usage
+            if getattr(self._engine, "dead", False):
+                return ReplicaDied(str(error)), usage
+            return error, usage
 
     async def stop(self) -> None:
         await self._engine.stop()
@@ -88,6 +91,8 @@ class Replicas:
     def _replica_for(self, request: Request) -> int:
         """By the first thing that a user says, unless that replica is far busier than another."""
         idlest = min(self._load, key=self._load.__getitem__)
+        if len(self._load) == 1:
+            return idlest
         opening = next((each.text[:_OPENING] for each in request.messages if each.role == "user"), "")
-        own = max(self._load, key=lambda index: digest(opening, index)) if len(self._load) > 1 else idlest
+        own = max(self._load, key=lambda index: digest(opening, index))
         return own if self._load[own] <= _BUSIER * self._load[idlest] + 2 else idlest

@@ -55,10 +55,11 @@ class Pool:
 
     def wait(self, future: Future[T]) -> T:
         """The result, unless the pool fails first. Wakes often, so that Ctrl-C gets through."""
+        either: list[Future[Any]] = [future, self._failure]
         while not future.done():
             if self._failure.done():
                 self._failure.result()
-            wait([future, self._failure], 0.1, FIRST_COMPLETED)
+            wait(either, 0.1, FIRST_COMPLETED)
         if future.cancelled() and self._failure.done():
             self._failure.result()
         return future.result()

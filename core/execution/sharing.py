@@ -63,15 +63,21 @@ def deal(limits: Mapping[str, int], shares: Sequence[Share]) -> list[dict[str, i
     """Each worker's next slots. A slot changes hands only after its last holder has said that it is free."""
     dealt: list[dict[str, int]] = [{} for _ in shares]
     for name, limit in limits.items():
-        wanted = [share.wanted.get(name, 0) for share in shares]
-        content = all(want <= share.slots[name] for want, share in zip(wanted, shares, strict=True))
-        settled = content and sum(share.slots[name] for share in shares) == limit
-        targets = [share.slots[name] for share in shares] if settled else fair_shares(limit, wanted)
+        targets = _targets(name, limit, shares)
         free = limit - sum(share.held[name] for share in shares)
         for slots, share, target in zip(dealt, shares, targets, strict=True):
             slots[name] = min(target, share.held[name] + free)
             free -= max(slots[name] - share.held[name], 0)
     return dealt
+
+
+def _targets(model: str, limit: int, shares: Sequence[Share]) -> list[int]:
+    """Slots stay where they are while all are dealt and no worker wants more."""
+    wanted = [share.wanted.get(model, 0) for share in shares]
+    slots = [share.slots[model] for share in shares]
+    if sum(slots) == limit and all(want <= have for want, have in zip(wanted, slots, strict=True)):
+        return slots
+    return fair_shares(limit, wanted)
 
 
 def fair_shares(limit: int, wanted: Sequence[int]) -> list[int]:

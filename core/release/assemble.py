@@ -37,14 +37,21 @@ def latest(out: Path) -> Release | None:
 def up_to_date(build: Build) -> Release | None:
     """The latest release, if it is whole and a new one would hold the same rows."""
     release = latest(build.out)
-    same = release and release.manifest.content == content_of(build)
-    return release if release and same and intact(release, list(release.manifest.files)) else None
+    if (
+        release
+        and release.manifest.content == content_of(build)
+        and intact(release, list(release.manifest.files))
+    ):
+        return release
+    return None
 
 
 def assemble(build: Build) -> Release:
     labelled, recipe = build.store.labelled(), build.project.recipe
     if stale := build.store.out_of_date():
-        names = ", ".join(map(str, stale[:5])) + (f" and {len(stale) - 5} more" if stale[5:] else "")
+        names = ", ".join(map(str, stale[:5]))
+        if len(stale) > 5:
+            names += f" and {len(stale) - 5} more"
         raise MisstepError(
             f"No release was written, since it would lose {names}: no labels from today's recipe. "
             "Materialise `labels` there, or run `misstep build`."
@@ -135,7 +142,8 @@ def _write_data(
             return digest([*map(key_of, block.parts)]) if block.parts else keys[block.partitions[0]]
 
         def written(block: Block) -> dict[str, File]:
-            if (reused := reuse_shard(previous, block, key_of(block), folder)) is not None:
+            reused = reuse_shard(previous, block, key_of(block), folder)
+            if reused is not None:
                 return reused
             if block.parts:
                 return join_shards(block, [name for part in block.parts for name in written(part)], folder)
@@ -147,7 +155,8 @@ def _write_data(
             for each, receipts in labelled.items()
         }
         for block in blocks_of(sizes):
-            files |= (own := written(block))
+            own = written(block)
+            files |= own
             shards[str(block)] = Shard(key=key_of(block), files=list(own))
         return panel, tallies.explanations(connection), files, shards
 

@@ -18,7 +18,7 @@ def plain(value: object) -> str:
 
 
 def write_card(path: Path, manifest: Manifest) -> None:
-    configs = [
+    configs: list[dict[str, object]] = [
         {
             "config_name": config,
             # `datasets` caches a local folder by its name and its configs. Without this line it would
@@ -26,14 +26,16 @@ def write_card(path: Path, manifest: Manifest) -> None:
             "description": f"Release {manifest.release}",
             "data_files": [{"split": split, "path": f"data/{config}/{split}-*.parquet"} for split in splits],
         }
-        | ({"default": True} if index == 0 else {})
-        for index, (config, splits) in enumerate(manifest.configs.items())
+        for config, splits in manifest.configs.items()
     ]
-    front = {
+    front: dict[str, object] = {
         "pretty_name": " ".join(manifest.name.split()),
         "license": "other",
         "tags": ["agents", "failure-attribution", "misstep"],
-    } | ({"configs": configs} if configs else {})
+    }
+    if configs:
+        configs[0]["default"] = True
+        front["configs"] = configs
     yaml, text = YAML(), io.StringIO()
     yaml.width = 4096
     yaml.dump(front, text)

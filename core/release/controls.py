@@ -36,8 +36,11 @@ class Findings(BaseModel):
     def __str__(self) -> str:
         counts = {"passed": self.passed, "failed": self.failed, "could not tell": self.unknown}
         found = [f"{what} on {count:,} {_tasks(count)}" for what, count in counts.items() if count]
-        why = f" ({self.why_unknown.rstrip('.')})" if self.why_unknown else ""
-        return ", ".join(found) + why if found else "had nothing to test"
+        if not found:
+            return "had nothing to test"
+        if self.why_unknown:
+            found[-1] += f" ({self.why_unknown.rstrip('.')})"
+        return ", ".join(found)
 
 
 class ControlReport(BaseModel):

@@ -1,5 +1,6 @@
 """Joins the files of neighbouring batches, so that a year of daily batches is a few dozen files a config."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -20,8 +21,10 @@ class Block:
 
     @property
     def parts(self) -> list["Block"]:
+        if self.size == 1:
+            return []
         step = self.size // FAN_IN
-        return [Block(self.domain, self.first + n * step, step) for n in range(FAN_IN)] if step else []
+        return [Block(self.domain, self.first + n * step, step) for n in range(FAN_IN)]
 
     @property
     def partitions(self) -> list[Partition]:
@@ -30,7 +33,9 @@ class Block:
     @property
     def batch_key(self) -> str:
         """Sorts in the order of the batches."""
-        return f"{self.first:05d}" + (f"_{self.first + self.size - 1:05d}" if self.size > 1 else "")
+        if self.size == 1:
+            return f"{self.first:05d}"
+        return f"{self.first:05d}_{self.first + self.size - 1:05d}"
 
     def __str__(self) -> str:
         return f"{self.domain}/{self.batch_key}"
@@ -43,12 +48,9 @@ def blocks_of(sizes: Mapping[Partition, int]) -> Iterator[Block]:
         if partition in covered:
             continue
         block = Block(partition.domain, partition.batch)
-        while not partition.batch % (size := block.size * FAN_IN):
-            members = (larger := Block(partition.domain, partition.batch, size)).partitions
-            if (
-                not all(each in sizes for each in members)
-                or sum(map(sizes.__getitem__, members)) > JOINED_BYTES
-            ):
+        while partition.batch % (block.size * FAN_IN) == 0:
+            larger = Block(partition.domain, partition.batch, block.size * FAN_IN)
+            if sum(sizes.get(each, math.inf) for each in larger.partitions) > JOINED_BYTES:
                 break
             block = larger
         covered.update(block.partitions)

@@ -35,6 +35,7 @@ _OPEN = _RUNS.format(
     where="status = 'unresolved' AND origin <> 'injected' "
     "AND why NOT IN ('lost_by_user', 'lost_by_environment', 'cached_verdict')",
 )
+_LEFT_OUT = f"SELECT count(*) FROM runs WHERE evidence = 'replay' AND {_STEERED}"
 _JUDGES = """
     SELECT judge, any_value(model), any_value(protocol), count(*) FILTER (step IS NULL)
     FROM votes GROUP BY judge ORDER BY judge"""
@@ -82,7 +83,8 @@ class WeightedPanel:
             steps, decisive = run["cast_votes"], run["decisive_step"]
             for seat, step in enumerate(steps):
                 seats[seat].add(step, decisive)
-            consensus.add(agreed := self._agreed(run, steps), decisive)
+            agreed = self._agreed(run, steps)
+            consensus.add(agreed, decisive)
             # Injected faults are easier to spot, so they say nothing about the runs that would be admitted.
             if run["origin"] == "natural":
                 natural[run["domain"]].add(agreed, decisive)
@@ -105,9 +107,7 @@ class WeightedPanel:
             consensus=consensus.accuracy,
             coverage=consensus.coverage,
             precision=consensus.precision,
-            steered=execute(f"SELECT count(*) FROM runs WHERE evidence = 'replay' AND {_STEERED}").fetchall()[
-                0
-            ][0],
+            steered=execute(_LEFT_OUT).fetchall()[0][0],
             agreement=Share.of(*execute(_AGREEMENT).fetchall()[0]),
             domains={domain: self._admission(natural[domain]) for domain in self._recipe.domains},
         )
@@ -119,7 +119,8 @@ class WeightedPanel:
         found = []
         for run in rows_of(self._connection, _OPEN):
             cast = [Vote("", run["id"], **vote) for vote in run["cast_votes"]]
-            if agreed := opinion_of(cast, self._agreed(run, [vote.step for vote in cast])):
+            agreed = opinion_of(cast, self._agreed(run, [vote.step for vote in cast]))
+            if agreed:
                 said = {"mode": agreed.mode or None, "reason": agreed.reason or None}
                 found.append({"id": run["id"], "step": agreed.step} | said)
         return found

@@ -32,14 +32,17 @@ _UNMEASURED: Row = dict.fromkeys(LABEL_COLUMNS) | {"chance": [], "drops": [], "s
 
 def decisions_on(runs: Path, decisions: Mapping[str, Decision]) -> dict[str, Decision]:
     """Those that are about one partition."""
-    ids = (row["id"] for row in read_rows(runs, ["id"])) if decisions else ()
+    if not decisions:
+        return {}
+    ids = (row["id"] for row in read_rows(runs, ["id"]))
     return {run: decisions[run] for run in ids if run in decisions}
 
 
 def with_reviews(runs: pa.Table, decisions: Mapping[str, Decision], scrub: Scrubber) -> pa.Table:
     """`runs` has the columns of the labels stage, with the judges' consensus filled in."""
     named = pc.is_in(runs["id"], pa.array(list(decisions), runs["id"].type))
-    if not (rows := runs.filter(named).to_pylist()):
+    rows = runs.filter(named).to_pylist()
+    if not rows:
         return runs
     changed = [row | scrub.deep(_changes(row, decisions[row["id"]])) for row in rows]
     return pa.concat_tables([runs.filter(pc.invert(named)), pa.Table.from_pylist(changed, runs.schema)])
@@ -58,19 +61,20 @@ def reviews_in(connection: Database, decisions: Mapping[str, Decision]) -> Revie
 
 def decisions_in(release: Release, connection: Database) -> list[Row]:
     """The decisions that gave this release, so that a file saved from its report goes on from them."""
-    if not (review := release.manifest.review):
+    review = release.manifest.review
+    if not review:
         return []
     decisions = [*review.unknown, *review.outdated]
     for row in rows_of(connection, _REVIEWED):
-        corrected = row["review"] == "corrected"
+        # A correction names its step, unless it changed only the mode or the reason.
+        only_words = row["step"] == row["seen"] and (row["mode"] or row["reason"])
+        names_step = row["review"] == "corrected" and not only_words
         decisions.append(
             Decision(
                 run_id=row["id"],
                 decision=_DECISIONS[row["review"]],
                 seen_step=row["seen"],
-                step=row["step"]
-                if corrected and (row["step"] != row["seen"] or not (row["mode"] or row["reason"]))
-                else None,
+                step=row["step"] if names_step else None,
                 mode=row["mode"],
                 reason=row["reason"],
                 note=row["review_note"],
@@ -89,13 +93,19 @@ def _changes(row: Row, decided: Decision) -> Row:
     if decided.decision == "accept":
         return changes | {"review": "accepted"}
     # Where replay confirmed the reviewed step, the labels stage has moved the label and kept the original.
-    changes["original"] = row["original"] or (
-        {name: row[name] for name in LABEL_COLUMNS} if labelled else None
-    )
+    changes["original"] = row["original"]
+    if labelled and not row["original"]:
+        changes["original"] = {name: row[name] for name in LABEL_COLUMNS}
     if decided.decision == "reject":
         detail = f"A review rejected the label on step {row['decisive_step']}."
         return changes | {"review": "rejected", "status": "unresolved", "why": "rejected", "detail": detail}
-    if step is not None and not (labelled and step == row["decisive_step"]):
+    return changes | _corrections(row, decided)
+
+
+def _corrections(row: Row, decided: Decision) -> Row:
+    changes: Row = {}
+    step = decided.step
+    if step is not None and not (row["status"] == "labelled" and step == row["decisive_step"]):
         label = {"decisive_step": step, "decisive_agent": _agent_at(row, step), "evidence": "review"}
         changes |= _UNMEASURED | label | {"status": "labelled"}
     if decided.mode:

@@ -126,18 +126,21 @@ def write_shard(
             for part in in_order(store.path(partition, "labels", config), keys):
                 shard.add_table(config, part)
         # Branches are too large to sort, so they stay in the order of their tasks.
-        for part in row_groups(store.path(partition, "labels", "branches")) if recipe.replay.branches else ():
-            shard.add_table("branches", part)
+        if recipe.replay.branches:
+            for part in row_groups(store.path(partition, "labels", "branches")):
+                shard.add_table("branches", part)
         for split in SPLITS:
             _write_views(shard, split, recipe.views.evidence, folder)
             if recipe.replay.branches and "replay" in recipe.views.evidence:
                 _write_branch_views(shard, split, recipe.replay)
             if recipe.domains[partition.domain].in_workspace:
-                for row in snapshot_rows(
-                    shard.rows("failures", split), shard.rows("tapes", split), store.journal, scrub
-                ):
-                    shard.add("snapshots", split, row, len(row["data"]))
+                _write_snapshots(shard, split, store.journal, scrub)
     return shard.in_order
+
+
+def _write_snapshots(shard: _ShardFiles, split: str, journal: Path, scrub: Scrubber) -> None:
+    for row in snapshot_rows(shard.rows("failures", split), shard.rows("tapes", split), journal, scrub):
+        shard.add("snapshots", split, row, len(row["data"]))
 
 
 def _write_views(shard: _ShardFiles, split: str, evidence: Collection[str], folder: Path) -> None:
@@ -175,8 +178,10 @@ def join_shards(block: Block, names: list[str], folder: Path) -> dict[str, File]
 
 def reuse_shard(previous: Release | None, block: Block, key: str, folder: Path) -> dict[str, File] | None:
     """Link the previous release's files, if they hold the same rows and are still whole."""
-    shard = previous.manifest.shards.get(str(block)) if previous else None
-    if not (previous and shard and shard.key == key and intact(previous, shard.files)):
+    if previous is None:
+        return None
+    shard = previous.manifest.shards.get(str(block))
+    if not (shard and shard.key == key and intact(previous, shard.files)):
         return None
     for name in shard.files:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)

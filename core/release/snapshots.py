@@ -5,9 +5,6 @@ from pathlib import Path
 from typing import Self
 
 import orjson
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from misstep.environments.workspace.files import Node
 from misstep.environments.workspace.images import tree_of
@@ -15,6 +12,7 @@ from misstep.episodes.blocks import opened_blocks
 from misstep.episodes.snapshots import plain_value
 from misstep.records.scrub import Scrubber
 from misstep.release.compressed import MOST_BYTES, holds_private
+from misstep.release.lookup import Lookup
 from misstep.release.release import Release
 from misstep.storage.journal import blobs_in
 from misstep.storage.tables import Row, read_rows
@@ -94,13 +92,7 @@ class StoredBlobs:
     """Reads blobs from a release's `snapshots`, and the rest from the journal beside it, if there is one."""
 
     def __init__(self, files: Sequence[Path], journal: Path) -> None:
-        self._journal = journal
-        self._places: dict[str, tuple[Path, int]] = {}
-        for path in files:
-            with pq.ParquetFile(path) as file:
-                for group in range(file.num_row_groups):
-                    names = file.read_row_group(group, ["name"])["name"].to_pylist()
-                    self._places.update(dict.fromkeys(names, (path, group)))
+        self._released, self._journal = Lookup(files, "name"), journal
 
     @classmethod
     def of(cls, release: Release) -> Self:
@@ -108,10 +100,6 @@ class StoredBlobs:
         return cls(release.files_of("snapshots"), release.path.parent.parent / "journal.sqlite")
 
     def __call__(self, names: list[str]) -> dict[str, bytes | None]:
-        found = blobs_in(self._journal, [name for name in names if name not in self._places])
-        for path, group in {self._places[name] for name in names if name in self._places}:
-            with pq.ParquetFile(path) as file:
-                rows = file.read_row_group(group, ["name", "data"])
-            wanted = rows.filter(pc.is_in(rows["name"], pa.array(names)))
-            found.update(zip(wanted["name"].to_pylist(), wanted["data"].to_pylist(), strict=True))
+        found = {name: row["data"] for name, row in self._released.rows(names).items()}
+        found |= blobs_in(self._journal, [name for name in names if name not in found])
         return {name: found[name] for name in names}

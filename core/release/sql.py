@@ -3,13 +3,14 @@
 import glob
 import tempfile
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
+from misstep.records import Task
 from misstep.records.errors import InputError, suggest
 from misstep.records.rows import SPLITS
 from misstep.release.schemas import CONFIGS
@@ -38,6 +39,11 @@ def read_parquet(connection: Database, paths: Sequence[Path], **options: Any) ->
 def rows_of(connection: Database, sql: str, parameters: object = None) -> Iterator[dict[str, Any]]:
     for batch in connection.cursor().sql(sql, params=parameters or None).to_arrow_reader(100):
         yield from batch.to_pylist()
+
+
+def task_of(row: Mapping[str, Any]) -> Task:
+    """From a run that is joined to its row of `tapes`."""
+    return Task(row["task_id"], row["question"], row["gold_answer"], row["context"], row["hidden"])
 
 
 def add_views(connection: Database, folder: Path, names: Sequence[str]) -> None:

@@ -116,8 +116,9 @@ def rows_by_split(files: Mapping[str, File]) -> dict[str, dict[str, int]]:
     configs: dict[str, dict[str, int]] = {}
     for config in CONFIGS:
         for split in SPLITS:
-            if rows := sum(
+            rows = sum(
                 file.rows for name, file in files.items() if name.startswith(f"data/{config}/{split}-")
-            ):
+            )
+            if rows:
                 configs.setdefault(config, {})[split] = rows
     return configs

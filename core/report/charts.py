@@ -8,6 +8,7 @@ from misstep.release.manifest import Manifest
 
 MAX_BARS = 8
 _TONES = {"successes": "good", "natural_failures": "bad", "injected_failures": "bad", "failures": "main"}
+_TITLES = {"failures": "labelled"}
 _ALWAYS = ("successes", "failures", "unresolved")
 _PARTS_OF_LABELLED = ("confirmed", "confirmed_natural", "consensus", "source")
 
@@ -30,9 +31,9 @@ def funnel(manifest: Manifest) -> list[Bar]:
         counts |= {"natural_failures": counts["natural_failures"] - ungraded, "ungraded": ungraded}
     names = sorted(counts, key=lambda name: name in ("failures", "unresolved"))
     return [
-        Bar("labelled" if name == "failures" else name.replace("_", " "), count, _TONES.get(name, "plain"))
+        Bar(_TITLES.get(name, name.replace("_", " ")), counts[name], _TONES.get(name, "plain"))
         for name in names
-        if name not in _PARTS_OF_LABELLED and ((count := counts[name]) or name in _ALWAYS)
+        if name not in _PARTS_OF_LABELLED and (counts[name] or name in _ALWAYS)
     ]
 
 

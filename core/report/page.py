@@ -36,11 +36,10 @@ def write_report(release: Release, path: Path) -> None:
         samples = {status: sample_runs(connection, config, linked) for config, status in _STATUSES.items()}
         decisions = decisions_in(release, connection)
     pattern_of = {run: pattern.id for pattern in listed for run in pattern.run_ids}
-    runs = [
-        row | {"status": status} | ({"pattern": pattern_of[row["id"]]} if row["id"] in pattern_of else {})
-        for status, (rows, _) in samples.items()
-        for row in rows
-    ]
+    runs = [row | {"status": status} for status, (rows, _) in samples.items() for row in rows]
+    for run in runs:
+        if run["id"] in pattern_of:
+            run["pattern"] = pattern_of[run["id"]]
     data = {
         "runs": runs,
         "modes": {name: mode.meaning for name, mode in MODES.items()},

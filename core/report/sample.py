@@ -93,10 +93,7 @@ def _run(row: Row) -> Row:
     tools = tools_called((step["agent"], step["tool_calls"]) for step in steps)
     change = None
     if fixed is not None:
-        texts = [steps[decisive]["content"], fixed]
-        shown = texts if steps[decisive]["kind"] == "tool_result" else [unescaped(t, tools) for t in texts]
-        # Two calls may differ in nothing but how they are written.
-        change = _change(*(texts if shown[0] == shown[1] else shown))
+        change = _change(*_compared(steps[decisive], fixed, tools))
     return _clipped(row) | {
         "length": len(steps),
         "steps": [
@@ -110,6 +107,14 @@ def _run(row: Row) -> Row:
     }
 
 
+def _compared(step: Row, fixed: str, tools: set[str]) -> tuple[str, str]:
+    """The faulty and the fixed text. Calls are unescaped, unless they differ only in how they are written."""
+    shown = unescaped(step["content"], tools), unescaped(fixed, tools)
+    if step["kind"] == "tool_result" or shown[0] == shown[1]:
+        return step["content"], fixed
+    return shown
+
+
 @cache
 def _bounds(successes: int, runs: int) -> Row:
     return Share.of(successes, runs).model_dump(include={"low", "high"})
@@ -118,13 +123,14 @@ def _bounds(successes: int, runs: int) -> Row:
 def _step(step: Row, tools: set[str], folded: bool) -> Row:
     content, diff = step["content"], step.get("diff")
     most = FOLDED_CHARACTERS if folded else MAX_CHARACTERS
+    if step["kind"] == "tool_call":
+        content = unescaped(content, tools)
+    shown = _clipped({key: step[key] for key in ("index", "agent", "kind")})
+    shown["content"] = _clip(content, most)
+    if diff:
+        shown |= {"diff": _clip(diff, most), "files": files_note(diff)}
     marks = {"folded": folded, "cut": step.get("cut")}
-    return (
-        _clipped({key: step[key] for key in ("index", "agent", "kind")})
-        | {"content": _clip(unescaped(content, tools) if step["kind"] == "tool_call" else content, most)}
-        | ({"diff": _clip(diff, most), "files": files_note(diff)} if diff else {})
-        | {name: True for name, value in marks.items() if value}
-    )
+    return shown | {name: True for name, value in marks.items() if value}
 
 
 def _change(faulty: str, fixed: str) -> Row:

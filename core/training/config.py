@@ -44,7 +44,8 @@ class GrpoSpec(PhaseSpec):
     def _whole_groups(self) -> Self:
         if self.batch_size * self.accumulate % self.generations:
             raise KeyProblem("must divide batch_size times accumulate", "generations")
-        if self.generated_at_once % (least := math.lcm(self.batch_size, self.generations)):
+        least = math.lcm(self.batch_size, self.generations)
+        if self.generated_at_once % least:
             raise KeyProblem(
                 f"must be a multiple of batch_size and of generations, such as {least}",
                 "generation_batch_size",
@@ -120,10 +121,12 @@ def load_config(name: str) -> TrainConfig | RankerConfig:
         ) from None
     except (YAMLError, ValueError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
-        raise InputError(f"{path}{f', line {mark.line + 1}' if mark else ''}: not valid YAML.") from None
+        place = f"{path}, line {mark.line + 1}" if mark else path
+        raise InputError(f"{place}: not valid YAML.") from None
     if not isinstance(data, dict):
         raise InputError(f"{path}: expected keys and values. Start from a copy of {BUNDLED['cpu']}.")
-    if (kind := str(data.get("kind", "generator"))) not in _KINDS:
+    kind = str(data.get("kind", "generator"))
+    if kind not in _KINDS:
         raise InputError(f"{path}: kind: there is no kind {kind!r}. {suggest(kind, _KINDS)}")
     try:
         config = _KINDS[kind].model_validate(data)
@@ -132,6 +135,8 @@ def load_config(name: str) -> TrainConfig | RankerConfig:
         cause = first.get("ctx", {}).get("error")
         keys = ".".join(map(str, (*first["loc"], *getattr(cause, "path", ()))))
         problem = str(cause or first["msg"])
-        raise InputError(f"{path}: {keys}: {problem}{'' if problem.endswith(('.', '?')) else '.'}") from None
+        if not problem.endswith((".", "?")):
+            problem += "."
+        raise InputError(f"{path}: {keys}: {problem}") from None
     folder = path.parent / Path(config.model).expanduser()
     return config.model_copy(update={"model": str(folder.resolve())}) if folder.is_dir() else config

@@ -42,8 +42,9 @@ def jobs_for(recipe: Recipe, wanted: Sequence[DiagnosisJob]) -> list[Job]:
     jobs = []
     for order, job in enumerate(wanted):
         failed = job.failed
-        domain = failed.domain if failed.task else next(iter(recipe.domains))
-        task = failed.task or Task(failed.id, failed.question, "")
+        domain, task = failed.domain, failed.task
+        if task is None:
+            domain, task = next(iter(recipe.domains)), Task(failed.id, failed.question, "")
         jobs.append(Job(run_diagnosis, "diagnose", domain, task, job, Scope(failed.id), order))
     return jobs
 
@@ -51,7 +52,9 @@ def jobs_for(recipe: Recipe, wanted: Sequence[DiagnosisJob]) -> list[Job]:
 async def run_diagnosis(runner: RecipeRunner, job: DiagnosisJob) -> tuple[Diagnosis, Retried | None]:
     failed = job.failed
     diagnosis = job.diagnosis or await _ask_panel(runner, failed)
-    return diagnosis, await retry(runner, failed, diagnosis, job.runs) if failed.task else None
+    if failed.task is None:
+        return diagnosis, None
+    return diagnosis, await retry(runner, failed, diagnosis, job.runs)
 
 
 async def _ask_panel(runner: RecipeRunner, failed: FailedRun) -> Diagnosis:
@@ -62,6 +65,7 @@ async def _ask_panel(runner: RecipeRunner, failed: FailedRun) -> Diagnosis:
     if opinion := opinion_of(votes, consensus(votes, runner.recipe.quorum)):
         notes["failure_mode"] = opinion.mode or None
         return Diagnosis(failed.id, opinion.step, tape[opinion.step].agent, opinion.reason or None, notes)
-    if broken := next((vote for vote in votes if vote.error), None):
-        return Diagnosis(failed.id, notes=notes | {"abstention": "error", "detail": broken.detail})
+    for vote in votes:
+        if vote.error:
+            return Diagnosis(failed.id, notes=notes | {"abstention": "error", "detail": vote.detail})
     return Diagnosis(failed.id, notes=notes | {"abstention": "no_consensus"})

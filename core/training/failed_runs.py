@@ -8,7 +8,7 @@ from typing import Any
 from misstep.records import Step, Task
 from misstep.records.errors import InputError
 from misstep.release.release import Release, no_failures
-from misstep.release.sql import rows_of, splits_named
+from misstep.release.sql import rows_of, splits_named, task_of
 
 _COLUMNS = "id, domain, task_id, question, gold_answer, final_answer, steps, origin, split"
 # Leaving out the unresolved would measure a retry only on the runs that one repair is known to rescue.
@@ -71,7 +71,8 @@ def read_failed_runs(
 def from_release(release: Release, split: str, retry: bool = False) -> list[FailedRun]:
     with release.connect() as connection:
         rows = rows_of(connection, _FAILED, {"splits": splits_named(split), "retry": retry})
-        if not (failed_runs := [_failed(row) for row in rows]):
+        failed_runs = [_failed(row) for row in rows]
+        if not failed_runs:
             raise no_failures(release, split)
     if retry and not any(failed.task for failed in failed_runs):
         raise InputError(
@@ -104,6 +105,6 @@ def from_traces(paths: Sequence[Path], say: Callable[[str], None]) -> list[Faile
 def _failed(row: dict[str, Any]) -> FailedRun:
     task = None
     if row["origin"] == "natural" and row["context"] is not None:
-        task = Task(row["task_id"], row["question"], row["gold_answer"], row["context"], row["hidden"])
+        task = task_of(row)
     steps = [Step(**step) for step in row["steps"]]
     return FailedRun(row["id"], row["question"] or "", steps, row["final_answer"] or "", row["domain"], task)

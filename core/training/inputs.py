@@ -17,7 +17,8 @@ def training_labels(release: Release, columns: str = "*") -> Iterator[Row]:
         rows = rows_of(
             connection, f"SELECT {columns} FROM failures WHERE split = 'train' AND {chosen} ORDER BY id"
         )
-        if (first := next(rows, None)) is None:
+        first = next(rows, None)
+        if first is None:
             raise InputError(f"{release.path} has no label to train on: its sft view has no train split.")
         yield first
         yield from rows

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -31,30 +32,31 @@ class Tracer:
         wanted = max_tokens or config.max_tokens
         self.max_tokens: int = min(wanted, window or wanted)
         self._reply_tokens = config.max_new_tokens
-        ends = self._model.generation_config.eos_token_id
-        self._ends = [
-            self._tokenizer.eos_token_id,
-            *(ends if isinstance(ends, list) else [ends] * bool(ends)),
-        ]
+        ends = self._model.generation_config.eos_token_id or []
+        if not isinstance(ends, list):
+            ends = [ends]
+        self._ends = [self._tokenizer.eos_token_id, *ends]
 
     def diagnose(self, failed_runs: Sequence[FailedRun], say: Callable[[str], None]) -> list[Diagnosis]:
         encode = partial(loading.prompt_tokens, self._tokenizer)
         found = {s.id: Diagnosis(s.id, notes={"abstention": "too_long"}) for s in failed_runs}
-        fitted = [
-            (failed, prompt)
-            for failed in failed_runs
-            if (prompt := fit(failed, encode, self.max_tokens - self._reply_tokens))
+        prompts = [
+            (failed, fit(failed, encode, self.max_tokens - self._reply_tokens)) for failed in failed_runs
         ]
+        fitted = [(failed, prompt) for failed, prompt in prompts if prompt]
         done = 0
         for batch in _batches(fitted, _BATCH_TOKENS[self._device]):
             found |= {diagnosis.id: diagnosis for diagnosis in self._diagnose(batch)}
-            say(f"diagnose   {(done := done + len(batch))}/{len(fitted)} runs")
+            done += len(batch)
+            say(f"diagnose   {done}/{len(fitted)} runs")
         return [found[failed.id] for failed in failed_runs]
 
     def _diagnose(self, batch: list[tuple[FailedRun, Fitted]]) -> Iterator[Diagnosis]:
         replies = self._generate([prompt.tokens for _, prompt in batch], self._reply_tokens)
         for (failed, prompt), tokens in zip(batch, replies, strict=True):
-            notes: dict[str, Any] = {"cut_characters": prompt.cut} if prompt.cut else {}
+            notes: dict[str, Any] = {}
+            if prompt.cut:
+                notes["cut_characters"] = prompt.cut
             reply = self._tokenizer.decode(tokens, skip_special_tokens=True)
             answer = read_answer(reply)
             agents = {step.agent for step in failed.steps}
@@ -88,7 +90,7 @@ class Tracer:
             **options,
         )
         replies = output[:, given["input_ids"].shape[1] :].tolist()
-        return [r[: next((i for i, token in enumerate(r) if token in self._ends), None)] for r in replies]
+        return [list(takewhile(lambda token: token not in self._ends, reply)) for reply in replies]
 
 
 def _with_adapter(model: Any, folder: Path) -> Any:

@@ -3,7 +3,7 @@
 import asyncio
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from pydantic import BaseModel
@@ -82,12 +82,16 @@ def gain_of(results: Sequence[tuple[FailedRun, Retried]]) -> Gain | None:
         by_task[failed.domain, failed.question].append(retried)
     if all(retried.errors == retried.runs for _, retried in results):
         return None
-    sizes = [sum(r.runs for r in group) for group in by_task.values()]
-    plain = [sum(r.plain_successes for r in g) / n for g, n in zip(by_task.values(), sizes, strict=True)]
-    helped = [sum(r.feedback_successes for r in g) / n for g, n in zip(by_task.values(), sizes, strict=True)]
-    gain = statistics.fmean(helped) - statistics.fmean(plain)
+    sizes = [sum(retried.runs for retried in group) for group in by_task.values()]
+
+    def rates(count: Callable[[Retried], int]) -> list[float]:
+        return [sum(map(count, group)) / size for group, size in zip(by_task.values(), sizes, strict=True)]
+
+    plain = rates(lambda retried: retried.plain_successes)
+    helped = rates(lambda retried: retried.feedback_successes)
     # An error may hide any outcome.
-    hidden = [sum(r.errors for r in g) / n for g, n in zip(by_task.values(), sizes, strict=True)]
+    hidden = rates(lambda retried: retried.errors)
+    gain = statistics.fmean(helped) - statistics.fmean(plain)
     margin = paired_margin(plain, helped, sum(sizes)) + statistics.fmean(hidden)
     return Gain(
         tasks=len(by_task),

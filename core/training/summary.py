@@ -51,7 +51,7 @@ class Summary(BaseModel):
             counts = {
                 "Retried with no diagnosis to give, and counted as no gain": gain.without_diagnosis,
                 "Feedback with a part withheld, as it stated the gold answer": gain.withheld,
-                "Pairs of retries left out after an error": gain.errors,
+                "Pairs of retries with an error, which counts as no success": gain.errors,
             }
             lines += _counted(counts)
         return "\n".join(lines)

@@ -31,7 +31,8 @@ def train(release: Release, config: TrainConfig, out: Path, say: Say) -> TracerR
     device = loading.choose_device(config.device)
     tokenizer = loading.load_tokenizer(config.model)
     too_long = {label["id"] for label in labels if _length(label, tokenizer, config) > config.max_tokens}
-    if not (labels := [label for label in labels if label["id"] not in too_long]):
+    labels = [label for label in labels if label["id"] not in too_long]
+    if not labels:
         raise InputError(
             f"Every trace is longer than max_tokens ({config.max_tokens}). Raise it in --config."
         )

@@ -40,7 +40,8 @@ def clean(
     verb = "Would remove" if dry_run else "Removed"
     for folder in done.folders:
         print(f"{verb} {folder}")
-    if entries := ", ".join(f"{count:,} {table}" for table, count in done.entries.items() if count):
+    entries = ", ".join(f"{count:,} {table}" for table, count in done.entries.items() if count)
+    if entries:
         print(f"{verb} from the journal: {entries}")
     megabytes = (done.folder_bytes + done.journal_bytes) / 1e6
     print(

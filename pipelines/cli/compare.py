@@ -1,7 +1,5 @@
 """`misstep compare`."""
 
-import json
-import sys
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -9,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from misstep.pipelines.cli.options import JsonOption, check_page, counted, one_line
+from misstep.pipelines.cli.options import JsonOption, check_page, counted, one_line, print_result
 
 if TYPE_CHECKING:
     from misstep.analysis.compare import Comparison, Rates
@@ -33,16 +31,16 @@ def compare(
     check_page(out, DEFAULT_PAGE, *(each.path for each in releases))
     found = comparing.compare(*releases)
     write_page("compare", out, found=found)
-    print(json.dumps(asdict(found)) if as_json else "\n".join(_lines(found)))
-    print(f"Wrote {out}", file=sys.stderr if as_json else sys.stdout)
+    print_result(asdict(found), _lines(found), as_json, out)
 
 
 def _lines(found: "Comparison") -> Iterator[str]:
     old, new = found.old, found.new
     yield f"{one_line(old.name)} {one_line(old.release)} to {one_line(new.name)} {one_line(new.release)}"
     yield f"\nSuccess {_rates(found.success)}"
-    for name, rates in found.domains.items() if len(found.domains) > 1 else ():
-        yield f"  {one_line(name)}: {_rates(rates)}"
+    if len(found.domains) > 1:
+        for name, rates in found.domains.items():
+            yield f"  {one_line(name)}: {_rates(rates)}"
     yield f"\nPatterns, in failed rollouts out of {old.shared_rollouts:,} and {new.shared_rollouts:,}:"
     for each in found.patterns[:_LISTED]:
         counts = f"{each.old:>5,} to {each.new:<5,}"

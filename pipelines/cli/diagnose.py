@@ -41,56 +41,75 @@ def diagnose(
 ) -> None:
     """Name the agent, step and reason of each failed run, as JSON Lines that `misstep score` reads."""
     from misstep.pipelines.projects import recipe_file
-    from misstep.training.diagnosis_jobs import DiagnosisJob
     from misstep.training.failed_runs import read_failed_runs
     from misstep.training.retry import gain_of
     from misstep.training.summary import Summary
-    from misstep.training.tracers import diagnoses
 
-    _check_options(tracer, recipe, retry, out, as_json)
-    recipe = recipe and recipe_file(recipe)
-    failed_runs = read_failed_runs(paths, split, retry, _say)
-    models = _recipe(recipe, failed_runs, retry, judged=not tracer) if recipe else None
-    found = {d.id: d for d in diagnoses(tracer, failed_runs, max_tokens, _say)} if tracer else {}
-    retries: dict[str, Retried] = {}
-    if recipe and models:
-        wanted = [DiagnosisJob(s, found.get(s.id), runs) for s in failed_runs if s.task or not tracer]
-        for diagnosis, retried in _run(models, recipe.resolve().parent, wanted):
-            found[diagnosis.id] = diagnosis
-            retries |= {diagnosis.id: retried} if retried else {}
-    lines = [
-        found[s.id].line | ({"retry": asdict(retries[s.id])} if s.id in retries else {}) for s in failed_runs
-    ]
-    text = "".join(json.dumps(line) + "\n" for line in lines)
+    _check_options(tracer, recipe, retry)
+    if as_json and not out:
+        raise InputError("--json prints the summary, so give --out a file for the diagnoses.")
     if out:
-        write_text(out, text)
-    else:
-        print(text, end="")
+        _prepare_file(out)
+    failed_runs = read_failed_runs(paths, split, retry, _say)
+    found, retries = _diagnose(failed_runs, tracer, max_tokens, recipe and recipe_file(recipe), retry, runs)
+    lines = {failed.id: found[failed.id].line for failed in failed_runs}
+    for run_id, retried in retries.items():
+        lines[run_id]["retry"] = asdict(retried)
+    text = "".join(json.dumps(line) + "\n" for line in lines.values())
     gain = gain_of([(failed, retries[failed.id]) for failed in failed_runs if failed.id in retries])
     summary = Summary.of(list(found.values()), gain)
-    print(summary.model_dump_json() if as_json else summary, file=sys.stdout if out else sys.stderr)
+    if out:
+        write_text(out, text)
+        print(summary.model_dump_json() if as_json else summary)
+    else:
+        print(text, end="")
+        _say(str(summary))
     if summary.abstentions.get("error") == summary.runs:
-        raise MisstepError(f"No run could be judged: {lines[0]['detail']}")
+        raise MisstepError(f"No run could be judged: {lines[failed_runs[0].id]['detail']}")
     if retry and not gain:
         raise MisstepError("Every retry ended in an error. Check the recipe's models and tools.")
 
 
-def _check_options(
-    tracer: str | None, recipe: Path | None, retry: bool, out: Path | None, as_json: bool
-) -> None:
+def _check_options(tracer: str | None, recipe: Path | None, retry: bool) -> None:
     if not (tracer or recipe):
         raise InputError("Say who diagnoses: --tracer for a model, or --recipe for its judges.")
     if retry and not recipe:
         raise InputError("--retry needs --recipe, which names the agents to run again.")
     if tracer and recipe and not retry:
         raise InputError("Give --tracer or --recipe. Both go together only with --retry.")
-    if as_json and not out:
-        raise InputError("--json prints the summary, so give --out a file for the diagnoses.")
-    if out:
-        if out.is_dir():
-            raise InputError(f"--out: {out} is a folder. Name a file, such as {out / 'diagnoses.jsonl'}.")
-        with explained_writes(out):
-            out.parent.mkdir(parents=True, exist_ok=True)
+
+
+def _prepare_file(out: Path) -> None:
+    if out.is_dir():
+        raise InputError(f"--out: {out} is a folder. Name a file, such as {out / 'diagnoses.jsonl'}.")
+    with explained_writes(out):
+        out.parent.mkdir(parents=True, exist_ok=True)
+
+
+def _diagnose(
+    failed_runs: Sequence["FailedRun"],
+    tracer: str | None,
+    max_tokens: int | None,
+    path: Path | None,
+    retry: bool,
+    runs: int,
+) -> tuple[dict[str, "Diagnosis"], dict[str, "Retried"]]:
+    """Each run's diagnosis and retries, by id. The recipe is checked before a tracer is loaded."""
+    from misstep.training.diagnosis_jobs import DiagnosisJob
+    from misstep.training.tracers import diagnoses
+
+    recipe = path and _recipe(path, failed_runs, retry, judged=not tracer)
+    found, retries = {}, {}
+    if tracer:
+        found = {each.id: each for each in diagnoses(tracer, failed_runs, max_tokens, _say)}
+        failed_runs = [failed for failed in failed_runs if failed.task]
+    if path and recipe:
+        wanted = [DiagnosisJob(failed, found.get(failed.id), runs) for failed in failed_runs]
+        for diagnosis, retried in _run(recipe, path.resolve().parent, wanted):
+            found[diagnosis.id] = diagnosis
+            if retried:
+                retries[diagnosis.id] = retried
+    return found, retries
 
 
 def _recipe(path: Path, failed_runs: Sequence["FailedRun"], retry: bool, judged: bool) -> "Recipe":

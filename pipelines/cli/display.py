@@ -16,9 +16,9 @@ _REDRAW, _PLAIN_EVERY = 0.5, 15.0
 
 def clock(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
-    return (
-        f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}" if minutes >= 60 else f"{minutes}:{seconds:02d}"
-    )
+    if minutes < 60:
+        return f"{minutes}:{seconds:02d}"
+    return f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}"
 
 
 class Display:
@@ -58,12 +58,15 @@ class Display:
                 self._live.update(self._table(rows), refresh=True)
                 continue
             due = now - printed_at >= _PLAIN_EVERY
-            printed_at = now if due else printed_at
-            for stage, text in rows.items():
-                if stage not in finished_before and (
-                    (due and self.progress.tokens[stage]) or stage in self._took
-                ):
-                    self.say(f"{stage:<11}{text}")
+            if due:
+                printed_at = now
+            self._print({stage: text for stage, text in rows.items() if stage not in finished_before}, due)
+
+    def _print(self, rows: dict[str, str], due: bool) -> None:
+        """A stage that has just finished is printed at once, and a busy one when lines are due."""
+        for stage, text in rows.items():
+            if stage in self._took or (due and self.progress.tokens[stage]):
+                self.say(f"{stage:<11}{text}")
 
     def _rows(self, elapsed: float) -> dict[str, str]:
         progress, rows = self.progress, {}
@@ -79,7 +82,9 @@ class Display:
 
     def _time_left(self, stage: str, done: int, elapsed: float) -> str:
         """From the stage's pace since its first result. Before that it was only waiting for its inputs."""
-        since, had = self._first.setdefault(stage, (elapsed, done)) if done else (0.0, 0)
+        if not done:
+            return "time left unknown"
+        since, had = self._first.setdefault(stage, (elapsed, done))
         if done - had < 2:
             return "time left unknown"
         return f"about {clock((elapsed - since) * (self.progress.total - done) / (done - had))} left"

@@ -34,55 +34,78 @@ def import_(
     split: Annotated[str | None, typer.Option(metavar="S", help="Of the Hub dataset.")] = None,
 ) -> None:
     """Read other systems' traces into a release. Importing into the same DIR again adds to it."""
-    from misstep.recipe.load import load_recipe
-    from misstep.storage.state import State
-
     located, hub = _located([*map(str, paths)])
     own = out / "import.yaml"
-    state = State.read(out)
-    if state.from_dict or (state.recipe and state.recipe.name != own.name):
-        raise InputError(
-            f"{out} holds builds of {state.recipe or 'another recipe'}. "
-            "Add a `traces:` domain there, or choose another --out."
-        )
+    _check_folder(out, own)
     before = own.read_text(encoding="utf-8") if own.exists() else None
-    data: dict[str, Any] = {
-        "name": "imported-traces",
-        "models": {"unused": {}},
-        "judges": {"models": []},
-        "views": {"evidence": ["source", "consensus"]},
-        "domains": {},
-    } | (load_recipe(own).model_dump(mode="json", exclude_unset=True) if before else {})
-    if recipe:
-        data |= {"judges": {}} | load_recipe(recipe).model_dump(
-            mode="json", include={"models", "judges"}, exclude_unset=True
-        )
+    data = _recipe_so_far(own, recipe)
     source = data["domains"].setdefault(domain, {"traces": {"paths": []}})["traces"]
     source["paths"] = list(dict.fromkeys([*source["paths"], *located]))
     named = {"hub": hub, "split": split, "messages": messages, "task_id": task_id, "outcome": outcome}
-    named["outcomes"] = str(outcomes.resolve()) if outcomes else None
-    for key, value in ((key, value) for key, value in named.items() if value):
-        if key != "outcomes" and source.get(key, value) != value:
+    for key, value in named.items():
+        if value and source.setdefault(key, value) != value:
             raise InputError(f"The domain {domain} was imported with another {key}. Choose another --domain.")
-        source[key] = value
+    if outcomes:
+        source["outcomes"] = str(outcomes.resolve())
     source["assume_failed"] = assume_failed or source.get("assume_failed", False)
     # JSON is YAML.
     write_text(own, json.dumps(data, indent=2) + "\n")
     try:
         run_build(own, out)
     except InputError:
-        write_text(own, before) if before else own.unlink()
+        if before:
+            write_text(own, before)
+        else:
+            own.unlink()
         raise
+
+
+def _check_folder(out: Path, own: Path) -> None:
+    from misstep.storage.state import State
+
+    state = State.read(out)
+    if state.from_dict or (state.recipe and state.recipe.name != own.name):
+        raise InputError(
+            f"{out} holds builds of {state.recipe or 'another recipe'}. "
+            "Add a `traces:` domain there, or choose another --out."
+        )
+
+
+def _recipe_so_far(own: Path, judging: Path | None) -> dict[str, Any]:
+    """That of earlier imports, with the models and judges of `judging`."""
+    from misstep.recipe.load import load_recipe
+
+    data: dict[str, Any] = {
+        "name": "imported-traces",
+        "models": {"unused": {}},
+        "judges": {"models": []},
+        "views": {"evidence": ["source", "consensus"]},
+        "domains": {},
+    }
+    if own.exists() and own.stat().st_size:
+        data |= load_recipe(own).model_dump(mode="json", exclude_unset=True)
+    if judging:
+        data["judges"] = {}
+        data |= load_recipe(judging).model_dump(mode="json", include={"models", "judges"}, exclude_unset=True)
+    return data
 
 
 def _located(paths: list[str]) -> tuple[list[str], str | None]:
     """The paths and URLs, and the Hub dataset."""
-    missing = [each for each in paths if "://" not in each and not Path(each).exists()]
-    is_id = re.fullmatch(r"[\w-]+/[\w.-]+", paths[0]) and not re.search(
-        r"\.(json|parquet|eval|traj|gz)", paths[0]
-    )
-    if missing and len(paths) == 1 and is_id and not Path(paths[0]).parent.exists():
+    if len(paths) == 1 and _is_hub_id(paths[0]):
         return [], paths[0]
-    if missing:
-        raise InputError(f"There is no file or folder {missing[0]}.")
-    return [each if "://" in each else str(Path(each).resolve()) for each in paths], None
+    located = []
+    for path in paths:
+        if "://" in path:
+            located.append(path)
+        elif Path(path).exists():
+            located.append(str(Path(path).resolve()))
+        else:
+            raise InputError(f"There is no file or folder {path}.")
+    return located, None
+
+
+def _is_hub_id(path: str) -> bool:
+    if re.search(r"\.(json|parquet|eval|traj|gz)", path) or Path(path).parent.exists():
+        return False
+    return re.fullmatch(r"[\w-]+/[\w.-]+", path) is not None

@@ -11,7 +11,7 @@ from misstep.records.errors import InputError
 from misstep.storage.files import write_text
 
 _PIPELINES = Path(__file__).parents[1]
-_STARTER_FILES = ("my_code.py", "recipe.yaml", "tasks.csv")
+_STARTER_FILES = ["my_code.py", "recipe.yaml", "tasks.csv"]
 
 
 def init(
@@ -33,14 +33,18 @@ def init(
     templates = Environment(
         loader=FileSystemLoader(_PIPELINES), trim_blocks=True, keep_trailing_newline=True, finalize=json.dumps
     )
-    starter, names = ("starter_terminal", ("recipe.yaml",)) if terminal else ("starter", _STARTER_FILES)
+    starter, names = "starter", _STARTER_FILES
+    if terminal:
+        starter, names = "starter_terminal", ["recipe.yaml"]
     files = {
         name: templates.get_template(f"{starter}/{name}.jinja").render(url=url, model=model) for name in names
     }
-    files |= _repair_tasks() if terminal else {}
+    if terminal:
+        files |= _repair_tasks()
     entries = list(dict.fromkeys(name.partition("/")[0] for name in files))
-    if taken := [name for name in entries if (folder / name).exists()]:
-        raise InputError(f"{folder / taken[0]} exists, and nothing was written. Choose another folder.")
+    for name in entries:
+        if (folder / name).exists():
+            raise InputError(f"{folder / name} exists, and nothing was written. Choose another folder.")
     for name, text in files.items():
         write_text(folder / name, text)
     recipe = shlex.quote(str(folder / "recipe.yaml"))

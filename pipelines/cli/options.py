@@ -1,6 +1,9 @@
 """Arguments that several commands take, and what they share in checking and printing."""
 
+import json
 import re
+import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -34,4 +37,16 @@ def one_line(text: str, width: int = 100) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count:,} {noun}s"
+
+
+def print_result(data: object, lines: Iterable[str], as_json: bool, page: Path | None = None) -> None:
+    """With `as_json`, standard output holds nothing but the data. `page` is one that was written."""
+    if as_json:
+        print(json.dumps(data))
+    else:
+        print("\n".join(lines))
+    if page:
+        print(f"Wrote {page}", file=sys.stderr if as_json else sys.stdout)

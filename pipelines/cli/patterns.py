@@ -1,6 +1,5 @@
 """`misstep patterns`."""
 
-import json
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from misstep.pipelines.cli.options import JsonOption, ReleaseArgument, counted, one_line
+from misstep.pipelines.cli.options import JsonOption, ReleaseArgument, counted, one_line, print_result
 from misstep.records.errors import InputError
 
 if TYPE_CHECKING:
@@ -38,22 +37,30 @@ def patterns(
         raise InputError("--tasks lists no pattern, so it does not go with --injected or --recipe.")
     opened = Release.open(release)
     with opened.reading() as connection:
-        every, failing = [] if tasks else patterns_of(opened, connection), always_failing(connection)
+        failing = always_failing(connection)
+        if tasks:
+            print_result([*map(asdict, failing)], _task_lines(failing, len(failing)), as_json)
+            return
+        every = patterns_of(opened, connection)
     found = [each for each in every if each.injected == injected]
-    first = every.index(found[0]) + 1 if found else 1
     if recipe and found:
         found = _named(found, recipe)
-    if as_json:
-        print(json.dumps([*map(asdict, failing)] if tasks else [*map(asdict, found)]))
-        return
-    if not tasks:
-        print("\n".join(_pattern_lines(found, injected, first, top)))
-    if not injected and (failing or tasks):
-        print("\n".join(_task_lines(failing, len(failing) if tasks else top)))
-    if others := 0 if injected else sum(each.count for each in every if each.injected):
-        print(f"\n{others:,} injected failures are kept apart: see --injected.")
+    if injected:
+        # They are numbered after the others.
+        lines = [*_pattern_lines(found, injected, len(every) - len(found) + 1, top)]
+    else:
+        lines = [*_pattern_lines(found, injected, 1, top), *_other_lines(every, failing, top)]
     if found and found[0].evidence == "replay":
-        print(f"\nAfter a change: misstep retest {shlex.quote(str(release))} --recipe NEW")
+        lines.append(f"\nAfter a change: misstep retest {shlex.quote(str(release))} --recipe NEW")
+    print_result([*map(asdict, found)], lines, as_json)
+
+
+def _other_lines(every: Sequence["Pattern"], failing: Sequence["FailingTask"], top: int) -> Iterator[str]:
+    if failing:
+        yield from _task_lines(failing, top)
+    injected = sum(each.count for each in every if each.injected)
+    if injected:
+        yield f"\n{injected:,} injected failures are kept apart: see --injected."
 
 
 def _named(found: Sequence["Pattern"], recipe: Path) -> list["Pattern"]:
@@ -71,33 +78,41 @@ def _named(found: Sequence["Pattern"], recipe: Path) -> list["Pattern"]:
 
 
 def _pattern_lines(found: Sequence["Pattern"], injected: bool, first: int, top: int) -> Iterator[str]:
-    what = "injected failures, which show what the agents cannot recover from" if injected else "failures"
+    origin, what = "natural or imported", "failures"
+    if injected:
+        origin, what = "injected", "injected failures, which show what the agents cannot recover from"
     if not found:
-        yield f"The release has no labelled {'injected' if injected else 'natural or imported'} failure."
+        yield f"The release has no labelled {origin} failure."
         return
     yield f"{counted(len(found), 'pattern')} in {sum(each.count for each in found):,} labelled {what}."
-    for number, each in enumerate(found[:top], first):
-        yield f"\n{number}. {one_line(each.name, 120)}  [{each.id}]"
-        if each.named_by:
-            yield f"   {one_line(each.summary or '', 400)}"
-            yield f"   That is model-written. The group is: {one_line(each.description)}"
-        tasks = f"{counted(each.tasks, 'task')} of {one_line(each.domain)}"
-        size = f"   {counted(each.count, 'failure')} ({each.share:.0%}) in {tasks}."
-        yield size + (
-            f" Labelled {_UNPROVEN[each.evidence]}, not by replay." if each.evidence in _UNPROVEN else ""
-        )
-        if gain := each.gain:
-            points = f"{100 * gain.estimate:.1f} points ({100 * gain.low:.1f} to {100 * gain.high:.1f})"
-            yield f"   Without it, the success rate would rise by about {points}."
-        yield f"   {one_line(each.advice, 200)}"
-        for example in each.examples:
-            yield f"   - {one_line(example.question)}"
-            yield f"     step {example.step}: {one_line(example.faulty)}"
-            if example.fixed is not None:
-                yield f"     {'fixed':>{len(f'step {example.step}')}}: {one_line(example.fixed)}"
-    if rest := found[top:]:
+    for number, pattern in enumerate(found[:top], first):
+        yield f"\n{number}. {one_line(pattern.name, 120)}  [{pattern.id}]"
+        yield from _details(pattern)
+    rest = found[top:]
+    if rest:
         count = sum(each.count for each in rest)
         yield f"\n{len(rest):,} smaller patterns hold {count:,} failures: see --top."
+
+
+def _details(pattern: "Pattern") -> Iterator[str]:
+    if pattern.named_by:
+        yield f"   {one_line(pattern.summary or '', 400)}"
+        yield f"   That is model-written. The group is: {one_line(pattern.description)}"
+    tasks = f"{counted(pattern.tasks, 'task')} of {one_line(pattern.domain)}"
+    size = f"   {counted(pattern.count, 'failure')} ({pattern.share:.0%}) in {tasks}."
+    if pattern.evidence in _UNPROVEN:
+        size += f" Labelled {_UNPROVEN[pattern.evidence]}, not by replay."
+    yield size
+    if gain := pattern.gain:
+        points = f"{100 * gain.estimate:.1f} points ({100 * gain.low:.1f} to {100 * gain.high:.1f})"
+        yield f"   Without it, the success rate would rise by about {points}."
+    yield f"   {one_line(pattern.advice, 200)}"
+    for example in pattern.examples:
+        step = f"step {example.step}"
+        yield f"   - {one_line(example.question)}"
+        yield f"     {step}: {one_line(example.faulty)}"
+        if example.fixed is not None:
+            yield f"     {'fixed'.rjust(len(step))}: {one_line(example.fixed)}"
 
 
 def _task_lines(failing: Sequence["FailingTask"], top: int) -> Iterator[str]:

@@ -77,17 +77,25 @@ def _print_estimate(project: "Project") -> None:
     from misstep.analysis.planning.estimate import SUCCESS_RATE, THINKING_TOKENS, estimate, task_count
 
     loads = []
-    for domain in (name for name, spec in project.recipe.domains.items() if spec.tasks):
-        loads += (own := estimate(project, domain))
-        print(f"\n{domain}: {task_count(project, domain):,} tasks\n  {'':<11}{'calls':>12}{'tokens':>16}")
-        for stage in dict.fromkeys(load.stage for load in own):
-            part = [load for load in own if load.stage == stage]
-            tokens = sum(load.prompt_tokens + load.completion_tokens for load in part)
-            print(f"  {stage:<11}{sum(load.calls for load in part):>12,.0f}{tokens:>16,.0f}")
+    for domain, spec in project.recipe.domains.items():
+        if spec.tasks:
+            own = estimate(project, domain)
+            loads += own
+            print(f"\n{domain}: {task_count(project, domain):,} tasks")
+            _print_stages(own)
     print(f"\nEstimate: {_total(project, loads)}.")
-    if (thinking := [load.with_thinking for load in loads]) != loads:
+    thinking = [load.with_thinking for load in loads]
+    if thinking != loads:
         print(f"With reasoning, of up to {THINKING_TOKENS:,} tokens a reply: {_total(project, thinking)}.")
     print(f"That assumes {SUCCESS_RATE:.0%} of rollouts succeed, and may be far off. --pilot 10 measures it.")
+
+
+def _print_stages(loads: "list[Load]") -> None:
+    print(f"  {'':<11}{'calls':>12}{'tokens':>16}")
+    for stage in dict.fromkeys(load.stage for load in loads):
+        part = [load for load in loads if load.stage == stage]
+        tokens = sum(load.prompt_tokens + load.completion_tokens for load in part)
+        print(f"  {stage:<11}{sum(load.calls for load in part):>12,.0f}{tokens:>16,.0f}")
 
 
 def _print_pilot(project: "Project", size: int) -> None:
@@ -115,7 +123,8 @@ def _print_pilot(project: "Project", size: int) -> None:
         } | {f"{kind} error": one_line(scrub(example), 300) for kind, example in pilot.errors.items()}
         print(f"\n{pilot.domain}: {pilot.tasks} tasks, {labels} labels")
         print("".join(f"  {name:<18}{value}\n" for name, value in lines.items()), end="")
-        if doubtful := pilot.holding_the_answer:
+        doubtful = pilot.holding_the_answer
+        if doubtful:
             print(f"  {len(doubtful)} failed replies hold the gold answer. Is the grader right?")
         for task, run in doubtful[:5]:
             print(f"    task {one_line(task.id)}: {one_line(scrub(run.feedback), 150)}")

@@ -1,11 +1,14 @@
 """`misstep publish`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from misstep.pipelines.cli.options import ReleaseArgument
 from misstep.records.errors import InputError
+
+if TYPE_CHECKING:
+    from misstep.recipe.operation import PublishSpec
 
 
 def publish(
@@ -22,34 +25,45 @@ def publish(
     ] = False,
 ) -> None:
     """Validate a release and put it on the Hugging Face Hub, or at an fsspec URL."""
-    from pydantic import ValidationError
-
-    from misstep.recipe.operation import PublishSpec
     from misstep.release.release import Release
     from misstep.validators.release import publish_if_valid
 
     opened = Release.open(release)
-    stored = opened.manifest.recipe.get("publish") or {}
-    if repo and url:
-        raise InputError("Pass --repo or --url, and not both.")
-    if not (url or (repo := repo or stored.get("repo"))):
-        raise InputError("The release's recipe names no repo. Pass --repo OWNER/NAME, or --url.")
-    public = public or (stored.get("repo") == repo and stored.get("private") is False)
-    try:
-        target = PublishSpec(repo=repo, url=url, private=not public, allow_shrink=allow_shrink)
-    except ValidationError:
-        raise InputError(
-            "--url: expected a URL such as s3://bucket/folder, with no password or query in it."
-            if url
-            else f"--repo: expected OWNER/NAME, not {repo!r}."
-        ) from None
+    target = _target(opened.manifest.recipe.get("publish") or {}, repo, url, public, allow_shrink)
     done = publish_if_valid(opened, target, dry_run)
     if dry_run:
         for verb, names in (("upload", done.changes.upload), ("delete", done.changes.delete)):
             print("".join(f"would {verb} {name}\n" for name in names), end="")
         print(f"Dry run: nothing was sent to {done.url}.")
         return
-    changes = f"{len(done.changes.upload)} files uploaded, {len(done.changes.delete)} deleted"
-    print(f"{done.url} has {done.tag} ({changes if done.changes else 'no change'}).")
-    if repo:
-        print(f"  datasets.load_dataset({repo!r}, revision={done.tag!r})")
+    changes = "no change"
+    if done.changes:
+        changes = f"{len(done.changes.upload)} files uploaded, {len(done.changes.delete)} deleted"
+    print(f"{done.url} has {done.tag} ({changes}).")
+    if target.repo:
+        print(f"  datasets.load_dataset({target.repo!r}, revision={done.tag!r})")
+
+
+def _target(
+    stored: dict[str, Any], repo: str | None, url: str | None, public: bool, allow_shrink: bool
+) -> "PublishSpec":
+    """`stored` is the `publish` section of the release's recipe."""
+    from pydantic import ValidationError
+
+    from misstep.recipe.operation import PublishSpec
+
+    if repo and url:
+        raise InputError("Pass --repo or --url, and not both.")
+    if not url:
+        repo = repo or stored.get("repo")
+    if not (url or repo):
+        raise InputError("The release's recipe names no repo. Pass --repo OWNER/NAME, or --url.")
+    public = public or (stored.get("repo") == repo and stored.get("private") is False)
+    try:
+        return PublishSpec(repo=repo, url=url, private=not public, allow_shrink=allow_shrink)
+    except ValidationError:
+        if url:
+            raise InputError(
+                "--url: expected a URL such as s3://bucket/folder, with no password or query in it."
+            ) from None
+        raise InputError(f"--repo: expected OWNER/NAME, not {repo!r}.") from None

@@ -1,6 +1,5 @@
 """`misstep retest`."""
 
-import json
 import sys
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from misstep.pipelines.cli.options import JsonOption, ReleaseArgument, check_page, one_line
+from misstep.pipelines.cli.options import JsonOption, ReleaseArgument, check_page, one_line, print_result
 from misstep.records.errors import MisstepError
 
 if TYPE_CHECKING:
@@ -82,10 +81,7 @@ def retest(
         raise
     write_page("retest", out / PAGE, result=result, ready=ready, stopped=STOPPED[result.stopped])
     spent = display.progress.usage.calls
-    print(
-        json.dumps(_as_json(result) | {"new_calls": spent}) if as_json else "\n".join(_lines(result, spent))
-    )
-    print(f"Wrote {out / PAGE}", file=sys.stderr if as_json else sys.stdout)
+    print_result(_as_json(result) | {"new_calls": spent}, _lines(result, spent), as_json, out / PAGE)
     if fail_on != FailOn.never:
         _check(result, fail_on)
 
@@ -140,15 +136,23 @@ def _lines(result: "Result", spent: int) -> Iterator[str]:
     yield f"\n  {'':<9}{'old':>5}{'new':>6}{'pairs':>7}{'p':>9}"
     tried = [each for each in result.patterns if each.counts.pairs]
     for found in (result.failures, result.successes, *tried[:_LISTED]):
-        n = found.counts
-        rates = f"{n.before:>5.0%}{n.after:>6.0%}" if n.pairs else f"{'-':>5}{'-':>6}"
-        name = f"  {found.id} {one_line(found.name, 70)}" if found.id else f"restarted {found.name}"
-        yield f"  {found.verdict:<9}{rates}{n.pairs:>7}{found.p_value:>9.2g}  {name}"
-    if lost := [pair.detail for pair in result.pairs if pair.detail]:
+        yield _row(found)
+    lost = [pair.detail for pair in result.pairs if pair.detail]
+    if lost:
         yield f"\n{len(lost)} pairs had an error. The rates count it as no success."
         yield f"One was {one_line(lost[0], 300)}"
     if result.controls:
         yield "\n" + "\n".join(result.controls.lines)
-    yield f"\nThe restarts took {result.calls:,} model calls" + (
-        "." if spent >= result.calls else f", of which {result.calls - spent:,} were in the journal."
-    )
+    cost = f"\nThe restarts took {result.calls:,} model calls"
+    if spent < result.calls:
+        cost += f", of which {result.calls - spent:,} were in the journal"
+    yield f"{cost}."
+
+
+def _row(found: "Finding") -> str:
+    counts, rates, name = found.counts, f"{'-':>5}{'-':>6}", f"restarted {found.name}"
+    if counts.pairs:
+        rates = f"{counts.before:>5.0%}{counts.after:>6.0%}"
+    if found.id:
+        name = f"  {found.id} {one_line(found.name, 70)}"
+    return f"  {found.verdict:<9}{rates}{counts.pairs:>7}{found.p_value:>9.2g}  {name}"

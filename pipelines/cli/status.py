@@ -1,6 +1,5 @@
 """`misstep status`."""
 
-import json
 from typing import Any
 
 from misstep.pipelines.cli.options import (
@@ -10,6 +9,7 @@ from misstep.pipelines.cli.options import (
     RecipeArgument,
     counted,
     one_line,
+    print_result,
 )
 
 
@@ -20,7 +20,7 @@ def status(recipe: RecipeArgument = None, out: OutOption = DEFAULT_OUT, as_json:
     from misstep.pipelines.status import status_of
 
     found = status_of(Build(load_folder_project(recipe, out), out))
-    print(json.dumps(found) if as_json else "\n".join(_lines(found)))
+    print_result(found, _lines(found), as_json)
 
 
 def _lines(found: dict[str, Any]) -> list[str]:
@@ -37,11 +37,13 @@ def _lines(found: dict[str, Any]) -> list[str]:
     spent = found["spent"]
     money = f", costing {spent['money']:,.2f}" if spent["money"] else ""
     tokens = spent["prompt_tokens"] + spent["completion_tokens"]
+    cost = f"Spent: {spent['calls']:,.0f} calls and {tokens:,.0f} tokens{money}."
+    if found["budget_spent"]:
+        cost += " The budget is spent."
     return [
         *lines,
         f"Latest release: {found['release'] or 'none'}",
-        f"Spent: {spent['calls']:,.0f} calls and {tokens:,.0f} tokens{money}."
-        + " The budget is spent." * found["budget_spent"],
+        cost,
         _next_build(found),
     ]
 

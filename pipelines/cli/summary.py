@@ -2,11 +2,13 @@
 
 import shlex
 from collections import Counter
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from misstep.execution.build import Build
 from misstep.labelling.project import Project
+from misstep.models.usage import Usage
 from misstep.pipelines.cli.options import one_line
 from misstep.records.scrub import Scrubber
 from misstep.release.manifest import Manifest
@@ -30,32 +32,38 @@ def print_summary(build: Build, release: Release, notes: list[str], recipe: Path
     print(f"\n{one_line(manifest.name)} {manifest.release}")
     for name, count, detail in _funnel(manifest):
         print(f"  {name:<11}{count:>7,}  {detail}".rstrip())
-    for line in [*(manifest.controls.lines if manifest.controls else ()), *_model_scores(manifest)]:
+    if manifest.controls:
+        print("\n".join(f"  {line}" for line in manifest.controls.lines))
+    for line in [*_model_scores(manifest), *_spending(spent)]:
         print(f"  {line}")
-    cached = f" ({spent.cached_tokens / spent.prompt_tokens:.0%} cached)" if spent.cached_tokens else ""
-    tokens = f", {spent.prompt_tokens:,} prompt tokens{cached}, {spent.completion_tokens:,} generated"
-    print(f"  This build made {spent.calls:,} model calls{tokens if spent.calls else ''}.")
-    if spent.estimated_tokens:
-        print(
-            f"  {spent.estimated_tokens:,} of those tokens are estimates, for replies that reported no usage."
-        )
     if not (manifest.counts["confirmed"] or manifest.counts["source"]):
         print("\nNo label was confirmed by replay. The `why` and `detail` columns of `unresolved` say why.")
-    for line in [
-        *notes,
-        *_error_examples(build),
-        *(
-            f"Warning: {warning}."
-            for warning in [*manifest.warnings, *skews(manifest), *imported_markers(release)]
-        ),
-    ]:
+    for line in [*notes, *_error_examples(build)]:
         print(f"\n{line}")
+    for warning in [*manifest.warnings, *skews(manifest), *imported_markers(release)]:
+        print(f"\nWarning: {warning}.")
     with release.connect() as connection:
         for row in rows_of(connection, _EXAMPLE):
             print("\n" + "\n".join(_example(row)))
-    latest = build.out / "latest"
+    _print_next(build.out, manifest, recipe)
+
+
+def _spending(spent: Usage) -> Iterator[str]:
+    line = f"This build made {spent.calls:,} model calls"
+    if spent.calls:
+        line += f", {spent.prompt_tokens:,} prompt tokens"
+        if spent.cached_tokens:
+            line += f" ({spent.cached_tokens / spent.prompt_tokens:.0%} cached)"
+        line += f", {spent.completion_tokens:,} generated"
+    yield f"{line}."
+    if spent.estimated_tokens:
+        yield f"{spent.estimated_tokens:,} of those tokens are estimates, for replies that reported no usage."
+
+
+def _print_next(out: Path, manifest: Manifest, recipe: Path | None) -> None:
+    latest = out / "latest"
     quoted = shlex.quote(str(latest))
-    print(f"\nRelease: {latest}\nReport:  {(build.out / 'report.html').resolve().as_uri()}\nNext:")
+    print(f"\nRelease: {latest}\nReport:  {(out / 'report.html').resolve().as_uri()}\nNext:")
     print(f"  misstep validate {quoted}")
     if manifest.counts["failures"]:
         print(f"  misstep patterns {quoted}")
@@ -66,54 +74,50 @@ def print_summary(build: Build, release: Release, notes: list[str], recipe: Path
 
 
 def _funnel(manifest: Manifest) -> list[tuple[str, int, str]]:
-    n, imported = manifest.counts, any(domain["traces"] for domain in manifest.recipe["domains"].values())
-    ungraded, reviewed = manifest.ungraded, manifest.review.applied if manifest.review else {}
-    natural, injected = n["natural_failures"] - ungraded, n["injected_failures"]
-    endings = f"{n['successes']} succeeded, {natural} failed, {n['duplicates']} duplicates"
-    endings += f", {ungraded} ungraded" if ungraded else ""
+    n = manifest.counts
+    natural, injected = n["natural_failures"] - manifest.ungraded, n["injected_failures"]
+    endings = {"succeeded": n["successes"], "failed": natural, "duplicates": n["duplicates"]}
+    for name, count in {"ungraded": manifest.ungraded, "unfinished": n["unfinished"]}.items():
+        if count:
+            endings[name] = count
+    origin = "natural"
+    if any(domain["traces"] for domain in manifest.recipe["domains"].values()):
+        origin = "natural or imported"
+    confirmed = {"natural": n["confirmed_natural"], "injected": n["confirmed"] - n["confirmed_natural"]}
+    reviewed = manifest.review.applied if manifest.review else {}
     rows = [
-        ("rollouts", n["rollouts"], endings + (f", {n['unfinished']} unfinished" if n["unfinished"] else "")),
-        (
-            "failures",
-            natural + injected,
-            f"{natural} {'natural or imported' if imported else 'natural'}, {injected} injected",
-        ),
-        (
-            "confirmed",
-            n["confirmed"],
-            f"{n['confirmed_natural']} natural, {n['confirmed'] - n['confirmed_natural']} injected",
-        ),
+        ("rollouts", n["rollouts"], _listed(endings)),
+        ("failures", natural + injected, _listed({origin: natural, "injected": injected})),
+        ("confirmed", n["confirmed"], _listed(confirmed)),
         ("source", n["source"], "labelled by the sets that they came with"),
         ("consensus", n["consensus"], "labelled by judges alone"),
-        (
-            "reviewed",
-            sum(reviewed.values()),
-            ", ".join(f"{count} {what}" for what, count in reviewed.items()),
-        ),
-        (
-            "unresolved",
-            n["unresolved"],
-            ", ".join(f"{count} {why}" for why, count in manifest.unresolved.items()),
-        ),
+        ("reviewed", sum(reviewed.values()), _listed(reviewed)),
+        ("unresolved", n["unresolved"], _listed(manifest.unresolved)),
         ("scrubbed", n.get("scrubbed_steps", 0), "steps had a key or a home folder replaced"),
         ("errors", n["errors"], "rollouts, never labelled" if n["errors"] else ""),
     ]
     return [row for row in rows if row[1] or row[0] not in ("source", "consensus", "reviewed", "scrubbed")]
 
 
-def _model_scores(manifest: Manifest) -> list[str]:
-    panel, told, lines = manifest.panel, manifest.explanations, []
+def _listed(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count} {name}" for name, count in counts.items())
+
+
+def _model_scores(manifest: Manifest) -> Iterator[str]:
+    panel, told = manifest.panel, manifest.explanations
     scores = [(f"Judge {judge.judge}", judge.coverage, judge.precision) for judge in panel.judges]
     for name, coverage, precision in [*scores, ("The consensus", panel.coverage, panel.precision)]:
         if coverage and precision and coverage.total:
             right = f", and the right one for {precision.hits} of those" if precision.total else ""
-            lines.append(f"{name} named a step for {coverage.hits} of {coverage.total} labels{right}.")
-    if told and (reasons := told.natural_reasons).total:
-        lines.append(f"{reasons.hits} of {reasons.total} natural labels have a model-written reason.")
-    if told and told.problems:
-        causes = ", ".join(f"{count} {problem}" for problem, count in told.problems.items())
-        lines.append(f"The explainer gave no reason for {sum(told.problems.values())} labels: {causes}.")
-    return lines
+            yield f"{name} named a step for {coverage.hits} of {coverage.total} labels{right}."
+    if told is None:
+        return
+    reasons = told.natural_reasons
+    if reasons.total:
+        yield f"{reasons.hits} of {reasons.total} natural labels have a model-written reason."
+    if told.problems:
+        count = sum(told.problems.values())
+        yield f"The explainer gave no reason for {count} labels: {_listed(told.problems)}."
 
 
 def _error_examples(build: Build) -> list[str]:
@@ -123,12 +127,9 @@ def _error_examples(build: Build) -> list[str]:
     for partition, receipts in build.store.labelled().items():
         for stage, receipt in receipts.items():
             for kind, summary in receipt.errors.items():
-                key = (
-                    kind,
-                    summary.example.rpartition("Raise ")[2].partition(",")[0]
-                    if kind == "token_limit"
-                    else "",
-                )
+                key = kind, ""
+                if kind == "token_limit":
+                    key = kind, summary.example.rpartition("Raise ")[2].partition(",")[0]
                 counts[key] += summary.count
                 examples.setdefault(key, f"{stage} of {partition}: {one_line(summary.example, 400)}")
     return [

@@ -1,16 +1,19 @@
 """`misstep verify`."""
 
-import json
 import secrets
 import sys
+from collections.abc import Iterator
 from dataclasses import asdict, astuple
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from misstep.pipelines.cli.options import JsonOption, ReleaseArgument
+from misstep.pipelines.cli.options import JsonOption, ReleaseArgument, print_result
 from misstep.records.errors import MisstepError
+
+if TYPE_CHECKING:
+    from misstep.analysis.verify import Verification
 
 _LISTED = 20
 
@@ -37,71 +40,54 @@ def verify(
     as_json: JsonOption = False,
 ) -> None:
     """Run both arms of a release's labels again with new seeds, and count those that hold."""
-    from misstep.analysis.verify import jobs_for, labels_of
-    from misstep.execution.adhoc_jobs import run_jobs
-    from misstep.labelling.job import RecipeDomain
+    from misstep.analysis.verify import check_domains, labels_of, verify_labels
     from misstep.pipelines.cli.display import Display
-    from misstep.release.controls import ControlReport
     from misstep.release.release import Release
     from misstep.release.rerun import rerun_recipe
-    from misstep.release.shares import Share
-    from misstep.release.snapshots import StoredBlobs
 
     opened = Release.open(release)
-    seed = secrets.randbelow(2**31) if seed is None else seed
-    if not (labels := labels_of(opened, sample, seed)):
+    if seed is None:
+        seed = secrets.randbelow(2**31)
+    labels = labels_of(opened, sample, seed)
+    if not labels:
         raise MisstepError(f"{release} has no replay-confirmed label to verify.")
     rerun = rerun_recipe(opened, recipe, url, api_key_env)
     folder = recipe.resolve().parent if recipe else Path.cwd()
-    for name in {label.domain for label in labels.values()}:
-        domain, tasks = (
-            RecipeDomain(name, rerun, folder),
-            [*{x.task for x in labels.values() if x.domain == name}],
-        )
-        domain.check(tasks)
-        if domain.workspaces:
-            domain.workspaces.check_unchanged(tasks)
+    check_domains(rerun, folder, labels.values())
     for warning in opened.view.cautions:
         print(f"Warning: {warning}.", file=sys.stderr)
     with Display("labels") as display:
-        jobs = jobs_for(opened, labels, runs, seed)
-        found = run_jobs(rerun, folder, jobs, len(labels), display.progress, StoredBlobs.of(opened))
-    places = {name: place for place, name in enumerate(labels)}
-    findings = sorted(found, key=lambda finding: places[finding.id])
-    share = Share.of(sum(finding.holds for finding in findings), len(findings))
-    errors = sum(finding.error is not None for finding in findings)
-    models = sorted({rerun.models[name].public_name for name in rerun.used_models})
-    controls = ControlReport.of((labels[f.id].domain, check) for f in findings for check in f.checks)
-    made_by = opened.manifest.controls.served_by if opened.manifest.controls else {}
-    warnings = controls.warnings
-    for name, now in controls.served_by.items():
-        if name in made_by and set(now).isdisjoint(made_by[name]):
-            warnings.append(
-                f"models.{name} made the release as {made_by[name][0]!r}, and now answers as {now[0]!r}"
-            )
-    for warning in warnings:
+        result = verify_labels(opened, rerun, folder, labels, runs, seed, display.progress)
+    for warning in result.warnings:
         print(f"Warning: {warning}.", file=sys.stderr)
-    if as_json:
-        summary: dict[str, object] = {
-            "labels": share.total,
-            "held": share.hits,
-            "errors": errors,
-            "share": share.value,
-        }
-        summary["controls"] = controls.model_dump()
-        print(json.dumps(summary | {"seed": seed, "models": models, "findings": [*map(asdict, findings)]}))
-    else:
-        for finding in [finding for finding in findings if not finding.holds][:_LISTED]:
-            if tally := finding.tally:
-                print("{} does not hold: faulty {}/{}, fixed {}/{}".format(finding.id, *astuple(tally)))
-            else:
-                print(f"{finding.id} could not be run: {finding.error}")
-        print("\n".join(controls.lines))
-        print(f"Labels that hold: {share}.")
-        if combined := [finding.p_value for finding in findings if finding.holds and finding.p_value]:
-            print(
-                f"With their rows' own replays added, the largest p-value among them is {max(combined):.2g}."
-            )
-        print(f"Replayed on {', '.join(models)}, {runs} runs an arm, seed {seed}; {errors} could not be run.")
-    if share.value < min_share:
+    print_result(_as_json(result, seed), _lines(result, runs, seed), as_json)
+    if result.held.value < min_share:
         raise MisstepError(f"Fewer than {min_share:.0%} of the labels hold.")
+
+
+def _as_json(result: "Verification", seed: int) -> dict[str, object]:
+    return {
+        "labels": result.held.total,
+        "held": result.held.hits,
+        "errors": result.errors,
+        "share": result.held.value,
+        "controls": result.controls.model_dump(),
+        "seed": seed,
+        "models": result.models,
+        "findings": [asdict(finding) for finding in result.findings],
+    }
+
+
+def _lines(result: "Verification", runs: int, seed: int) -> Iterator[str]:
+    for finding in [finding for finding in result.findings if not finding.holds][:_LISTED]:
+        if finding.tally:
+            yield "{} does not hold: faulty {}/{}, fixed {}/{}".format(finding.id, *astuple(finding.tally))
+        else:
+            yield f"{finding.id} could not be run: {finding.error}"
+    yield from result.controls.lines
+    yield f"Labels that hold: {result.held}."
+    p_values = [finding.p_value for finding in result.findings if finding.holds and finding.p_value]
+    if p_values:
+        yield f"With their rows' own replays added, the largest p-value among them is {max(p_values):.2g}."
+    models = ", ".join(result.models)
+    yield f"Replayed on {models}, {runs} runs an arm, seed {seed}; {result.errors} could not be run."

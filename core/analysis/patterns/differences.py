@@ -4,8 +4,10 @@ import json
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Literal
 
+from misstep.labelling.judges.readable import COMMAND_KEYS
 from misstep.models.replies import without_thinking
 from misstep.models.text_tools import find_call
 
@@ -13,7 +15,6 @@ Part = Literal["prompt", "tool", "model", "task"]
 _READ = 20_000
 _NUMBER = re.compile(r"(?<![\w.])\d+(?:[.,]\d+)*(?!\w)")
 _WORD = re.compile(r"--?[A-Za-z][\w-]*|[^\W\d]\w*|[-+*/%<>=!&|$^]+")
-_COMMAND_KEYS = ("command", "cmd")
 _SETTING_UP = re.compile(r"\s*(?:(?:cd|export|source|set)\b[^;&\n]*(?:&&|;|\n)\s*|\w+=\S*\s+|sudo\s+)*")
 WORDING = "wording"
 _TEXT_KINDS: dict[str, tuple[str, Part]] = {
@@ -66,20 +67,17 @@ def difference(faulty: str, fixed: str, tools: Collection[str]) -> Difference:
     """`tools` has the names that a call may have."""
     faulty, fixed = without_thinking(faulty), without_thinking(fixed)
     made, wanted = _calls(faulty, tools), _calls(fixed, tools)
-    first = next((at for at, (a, b) in enumerate(zip(made, wanted, strict=False)) if not _same(a, b)), None)
-    at = min(len(made), len(wanted)) if first is None else first
-    call, right = (calls[at] if at < len(calls) else None for calls in (made, wanted))
-    if call and right:
+    for call, right in zip_longest(made, wanted):
+        if call is None:
+            return Difference(Kind(right.tool, "missing_call", f"does not call {right.tool}", "prompt"))
+        if right is None:
+            text = f"calls {call.tool} where the fix does not"
+            return Difference(Kind(call.tool, "extra_call", text, "prompt"))
         if call.tool != right.tool:
             text = f"calls {call.tool} where {right.tool} is needed"
             return Difference(Kind(call.tool, "wrong_tool", text, "tool"))
-        return _between_calls(call, right)
-    if right:
-        return Difference(Kind(right.tool, "missing_call", f"does not call {right.tool}", "prompt"))
-    if call:
-        return Difference(
-            Kind(call.tool, "extra_call", f"calls {call.tool} where the fix does not", "prompt")
-        )
+        if not _same(call, right):
+            return _between_calls(call, right)
     return _between_texts(faulty, fixed, "", "the reply")
 
 
@@ -116,29 +114,45 @@ def _between_calls(call: _Call, right: _Call) -> Difference:
         )
     differing = [key for key in given if given[key] != wanted[key]] or list(given) or [""]
     # Beside a command there is often a description of it, which is worded anew each time.
-    key = next((key for key in differing if key in _COMMAND_KEYS), min(differing))
-    faulty, fixed = _text(given.get(key, "")), _text(wanted.get(key, ""))
-    if key in _COMMAND_KEYS or tool == "bash":
-        if (program := _program(faulty)) != _program(fixed):
+    key = next((key for key in differing if key in COMMAND_KEYS), min(differing))
+    return _between_values(_text(given.get(key, "")), _text(wanted.get(key, "")), tool, key)
+
+
+def _between_values(faulty: str, fixed: str, tool: str, key: str) -> Difference:
+    if key in COMMAND_KEYS or tool == "bash":
+        program = _program(faulty)
+        if program != _program(fixed):
             text = f"runs `{program}` where another command is needed"
             return Difference(Kind(tool, "wrong_program", text, "prompt"))
         return _between_texts(faulty, fixed, tool, f"the `{program}` command")
-    return _between_texts(faulty, fixed, tool, f"`{key}` of {tool}" if key else f"the input of {tool}")
+    if key:
+        return _between_texts(faulty, fixed, tool, f"`{key}` of {tool}")
+    return _between_texts(faulty, fixed, tool, f"the input of {tool}")
 
 
 def _between_texts(faulty: str, fixed: str, tool: str, subject: str) -> Difference:
     given, wanted = (_NUMBER.findall(text[:_READ]) for text in (faulty, fixed))
     said, right = (frozenset(_WORD.findall(text[:_READ].casefold())) for text in (faulty, fixed))
-    extra, missing = set(given) - set(wanted), set(wanted) - set(given)
-    if extra and missing:
-        name = "number"
-    # A text with no number at all may say the same in words.
-    elif given and wanted and (extra or missing):
-        name = "extra" if extra else "missing"
-    else:
-        name = "order" if given != wanted and sorted(given) == sorted(wanted) and said == right else WORDING
+    name = _text_kind(given, wanted, said == right)
     text, part = _TEXT_KINDS[name]
     return Difference(Kind(tool, name, f"{subject} {text}", part, subject), said - right, right - said)
+
+
+def _text_kind(given: list[str], wanted: list[str], same_words: bool) -> str:
+    """From the numbers of the faulty text and of the fix."""
+    # A text with no number at all may say the same in words.
+    if not (given and wanted):
+        return WORDING
+    extra, missing = set(given) - set(wanted), set(wanted) - set(given)
+    if extra and missing:
+        return "number"
+    if extra:
+        return "extra"
+    if missing:
+        return "missing"
+    if same_words and given != wanted and sorted(given) == sorted(wanted):
+        return "order"
+    return WORDING
 
 
 def _program(command: str) -> str:

@@ -45,16 +45,17 @@ class Failure:
 def failures_of(connection: Database) -> Iterator[Failure]:
     tools = dict(connection.execute(_TOOLS).fetchall())
     for row in rows_of(connection, _FAILURES):
-        faulty, fixed = without_thinking(row["step"]["content"]), row["fixed_content"]
-        fixed = None if fixed is None else without_thinking(fixed)
-        start = 0 if fixed is None else _start_near_the_change(faulty, fixed)
+        faulty, fixed, start = without_thinking(row["step"]["content"]), row["fixed_content"], 0
+        if fixed is not None:
+            fixed = without_thinking(fixed)
+            start = _start_near_the_change(faulty, fixed)
         yield Failure(
             **{name: row[name] for name in ("id", "domain", "task_id", "origin", "evidence")},
             agent=row["decisive_agent"],
             step=row["decisive_step"],
             difference=_difference(row, faulty, fixed, set(tools.get(row["domain"], ()))),
             rollouts=row["copies"],
-            rescued=_rescued(row) if row["fixed_runs"] and row["origin"] != "injected" else None,
+            rescued=_rescued(row),
             question=shortened(row["question"] or ""),
             faulty=shortened(faulty, start),
             fixed=None if fixed is None else shortened(fixed, start),
@@ -63,28 +64,45 @@ def failures_of(connection: Database) -> Iterator[Failure]:
 
 
 def shortened(text: str, start: int = 0) -> str:
-    return "..." * bool(start) + text[start : start + _SHOWN] + "..." * (len(text) > start + _SHOWN)
+    shown = text[start : start + _SHOWN]
+    if start:
+        shown = f"...{shown}"
+    if len(text) > start + _SHOWN:
+        shown += "..."
+    return shown
 
 
 def _difference(row: dict[str, Any], faulty: str, fixed: str | None, tools: set[str]) -> Difference:
     step, mode = row["step"], row["failure_mode"]
     tools = tools | set(_NATIVE_CALL.findall(f"{faulty}\n{fixed}"))
-    tool = step["agent"].removeprefix("tool:") if step["kind"] == "tool_result" else first_tool(faulty, tools)
+    is_result = step["kind"] == "tool_result"
+    tool = step["agent"].removeprefix("tool:") if is_result else first_tool(faulty, tools)
     if row["origin"] == "injected":
         text = f"the run does not recover from the fault {row['fault']}"
         return Difference(Kind(tool, "injected", text, "prompt"))
     if fixed is None:
-        of_tool = tool and (step["kind"] == "tool_result" or mode in ("wrong_tool", "wrong_arguments"))
-        what = MODES[mode].meaning if mode in MODES else "a mistake of no known mode"
-        text = what + (f", in a call of {tool}" if tool and step["kind"] != "tool_result" else "")
-        return Difference(Kind(tool, mode or "unknown", text, "tool" if of_tool else "prompt"))
+        return Difference(_kind_by_mode(mode, tool, is_result))
     if step.get("cut"):
         return Difference(Kind(tool, "cut", "the reply ends at its token limit", "model"))
     return difference(faulty, fixed, tools)
 
 
-def _rescued(row: dict[str, Any]) -> float:
+def _kind_by_mode(mode: str | None, tool: str, is_result: bool) -> Kind:
+    """For a label that has no fix."""
+    name, text = mode or "unknown", "a mistake of no known mode"
+    if name in MODES:
+        text = MODES[name].meaning
+    if tool and not is_result:
+        text += f", in a call of {tool}"
+    if tool and (is_result or mode in ("wrong_tool", "wrong_arguments")):
+        return Kind(tool, name, text, "tool")
+    return Kind(tool, name, text, "prompt")
+
+
+def _rescued(row: dict[str, Any]) -> float | None:
     """A trial stops when it looks good, so each arm is pulled a little towards the other."""
+    if not row["fixed_runs"] or row["origin"] == "injected":
+        return None
     fixed = (row["fixed_successes"] + 0.5) / (row["fixed_runs"] + 1)
     faulty = (row["faulty_successes"] + 0.5) / (row["faulty_runs"] + 1)
     return float(max(fixed - faulty, 0) / (1 - faulty))

@@ -44,14 +44,19 @@ def grouped(failures: Iterable[Failure]) -> list[tuple[Key, list[Failure]]]:
     parts = [
         (replace(key, kind=kind), sorted(members, key=lambda each: each.id))
         for key, whole in groups.items()
-        for kind, members in (_by_words(key.kind, whole) if key.kind.name == WORDING else [(key.kind, whole)])
+        for kind, members in _by_words(key.kind, whole)
     ]
     return sorted(parts, key=lambda part: (part[0].injected, -len(part[1]), part[0]))
 
 
 def _by_words(kind: Kind, failures: list[Failure]) -> Iterator[tuple[Kind, list[Failure]]]:
+    """Splits the failures that differ from their fixes only in words. Other kinds stay whole."""
+    if kind.name != WORDING:
+        yield kind, failures
+        return
     for _ in range(MOST_WORDS):
-        if not (marks := _telling_marks(failures)):
+        marks = _telling_marks(failures)
+        if not marks:
             break
         members = [each for each in failures if marks[0] in _marks(each)]
         failures = [each for each in failures if marks[0] not in _marks(each)]

@@ -128,7 +128,8 @@ def _gain(members: Sequence[Failure], tasks: Sequence[TaskOutcome]) -> Gain | No
         if each.rescued is None:
             return None
         won[each.task_id] += each.rescued * each.rollouts
-    if not (rollouts := sum(task.rollouts for task in tasks)):
+    rollouts = sum(task.rollouts for task in tasks)
+    if not rollouts:
         return None
     rate = sum(won.values()) / rollouts
     variance = sum((won.get(task.task_id, 0) - rate * task.rollouts) ** 2 for task in tasks) / rollouts**2

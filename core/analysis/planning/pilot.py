@@ -15,6 +15,9 @@ from misstep.models.journalling import Scope
 from misstep.models.usage import Usage
 from misstep.records import Run, Task
 
+_Outputs = dict[str, StageOutput]
+"""One task's, by stage."""
+
 
 @dataclass(frozen=True, slots=True)
 class Pilot:
@@ -45,37 +48,33 @@ def run_pilot(project: Project, size: int, progress: Progress) -> list[Pilot]:
     ]
     results = run_jobs(recipe, project.folder, jobs, len(jobs), progress)
     seconds = time.monotonic() - (progress.began or time.monotonic())
-    pilots = []
-    for domain in domains:
-        own = [done for job, done in zip(jobs, results, strict=True) if job.domain == domain]
-        usage, money = Usage(), 0.0
-        for (model, stage), used in progress.spending.items():
-            if stage == domain:
-                usage.add(used)
-                money += recipe.models[model].cost(used.prompt_tokens, used.completion_tokens)
-        errors = dict(error for done in own for output in done.values() for error in output.errors)
-        part = usage.calls / max(progress.usage.calls, 1)
-        counts = sum(map(_counts, own), Counter[str]())
-        grader = RecipeDomain(domain, recipe, project.folder).grader
-        doubtful = [
-            (task, run)
-            for task, done in zip(project.tasks[domain].tasks[:size], own, strict=True)
-            for run in distinct(done["rollouts"].runs, "failure")
-            if task.answer and grader.states_answer(task, run.answer)
-        ]
-        pilots.append(
-            Pilot(
-                domain,
-                len(own),
-                counts,
-                {str(k): v for k, v in errors.items()},
-                usage,
-                money,
-                seconds * part,
-                doubtful,
-            )
-        )
-    return pilots
+    done: dict[str, dict[Task, _Outputs]] = {domain: {} for domain in domains}
+    for (domain, task), outputs in zip(tasks, results, strict=True):
+        done[domain][task] = outputs
+    return [_measured(project, domain, done[domain], progress, seconds) for domain in domains]
+
+
+def _measured(
+    project: Project, domain: str, done: dict[Task, _Outputs], progress: Progress, seconds: float
+) -> Pilot:
+    usage, money = Usage(), 0.0
+    for (model, stage), used in progress.spending.items():
+        if stage == domain:
+            usage.add(used)
+            money += project.recipe.models[model].cost(used.prompt_tokens, used.completion_tokens)
+    outputs = [output for own in done.values() for output in own.values()]
+    grader = RecipeDomain(domain, project.recipe, project.folder).grader
+    failed = [(task, run) for task, own in done.items() for run in distinct(own["rollouts"].runs, "failure")]
+    return Pilot(
+        domain,
+        len(done),
+        sum(map(_counts, done.values()), Counter[str]()),
+        {str(kind): example for output in outputs for kind, example in output.errors},
+        usage,
+        money,
+        seconds * usage.calls / max(progress.usage.calls, 1),
+        [(task, run) for task, run in failed if task.answer and grader.states_answer(task, run.answer)],
+    )
 
 
 def _counts(done: dict[str, StageOutput]) -> Counter[str]:

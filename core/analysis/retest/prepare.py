@@ -14,6 +14,14 @@ from misstep.release.release import Release
 from misstep.storage.secret_file import marks_beside
 
 
+def _most_pairs(margin: float | None) -> int:
+    if margin is None:
+        return MOST_PAIRS
+    if not 0.001 <= margin < 1:
+        raise InputError(f"--margin is {margin:g}. Give a share from 0.001 to under 1: 0.1 is 10 points.")
+    return max(MOST_PAIRS, pairs_to_pass(margin))
+
+
 def prepare(
     release: Release,
     load: Load,
@@ -25,11 +33,7 @@ def prepare(
     min_change: float = SMALLEST_CHANGE,
     margin: float | None = None,
 ) -> Retest:
-    most = MOST_PAIRS
-    if margin is not None:
-        if not 0.001 <= margin < 1:
-            raise InputError(f"--margin is {margin:g}. Give a share from 0.001 to under 1: 0.1 is 10 points.")
-        most = max(most, pairs_to_pass(margin))
+    most = _most_pairs(margin)
     with release.reading() as connection:
         patterns = chosen_patterns(patterns_of(release, connection), pattern)
         project = load(recipe)

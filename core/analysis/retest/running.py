@@ -15,7 +15,7 @@ from misstep.analysis.retest.crashes import RAISED
 from misstep.analysis.retest.evidence import Pair
 from misstep.analysis.retest.recipes import Arm
 from misstep.analysis.retest.schedule import ROUND, BudgetSpent, Restart, Result, Schedule
-from misstep.analysis.retest.situations import Ending, Order, Situation, Tapes, fork_of, rehearse, restart
+from misstep.analysis.retest.situations import Ending, Order, Situation, fork_of, rehearse, restart
 from misstep.episodes.calls import LiveCalls
 from misstep.execution.adhoc_jobs import open_pool
 from misstep.execution.executor import Job, Variant
@@ -26,7 +26,9 @@ from misstep.records import Check, Run
 from misstep.records.errors import InputError, MisstepError
 from misstep.records.ids import digest
 from misstep.records.scrub import Scrubber
+from misstep.records.tape import Tape, unpack_tape
 from misstep.release.controls import ControlReport
+from misstep.release.lookup import Lookup
 from misstep.release.release import Release
 from misstep.release.snapshots import StoredBlobs
 from misstep.storage.files import explained_writes
@@ -41,10 +43,12 @@ Work = Callable[[RecipeRunner, Order], Awaitable[list[Ending]]]
 def chosen_patterns(patterns: Sequence[Pattern], name: str | None) -> list[Pattern]:
     """Those of natural failures or, in a release that has none, those of injections."""
     if name:
-        if (pattern := pattern_named(patterns, name)).evidence != "replay":
+        pattern = pattern_named(patterns, name)
+        if pattern.evidence != "replay":
             raise InputError(f"--pattern: replay did not confirm the labels of {pattern.name!r}.")
         return [pattern]
-    if not (confirmed := [each for each in patterns if each.evidence == "replay"]):
+    confirmed = [each for each in patterns if each.evidence == "replay"]
+    if not confirmed:
         raise InputError("The release has no replay-confirmed failure to restart.")
     return [each for each in confirmed if not each.injected] or confirmed
 
@@ -57,7 +61,7 @@ class Restarts:
     name: str
     """Of this retest. Another change gets other seeds in both arms."""
     situations: Mapping[str, Situation]
-    tapes: Tapes
+    tapes: Lookup
     progress: Progress
     scrub: Scrubber
     checks: list[tuple[str, Check]] = field(default_factory=list)
@@ -86,22 +90,28 @@ class Restarts:
         self._rounds += 1
         self.progress.total += len(restarts)
         await self.check_situations(sorted({run for run, _ in restarts} - self._checked))
-        endings = {}
         # The arms take turns, since they may share a server's limit or state outside the episode.
-        for variant in (OLD, NEW) if self._rounds % 2 else (NEW, OLD):
-            samples = defaultdict(list)
-            for run, index in restarts:
-                samples[run].append(digest(self.name, variant, run, index))
-            by_run = await self._arm(restart, variant, samples)
-            for run, own in zip(samples, by_run, strict=True):
-                self.note(run, own[0].checks, after=" Then retest with another --seed.")
-            endings[variant] = [each for own in by_run for each in own]
-            self.live[variant] += [each.live for each in endings[variant] if each.live]
-            if any(each.error == "budget" for each in endings[variant]):
-                raise BudgetSpent
+        turns = (OLD, NEW) if self._rounds % 2 else (NEW, OLD)
+        endings = {variant: await self._play_arm(variant, restarts) for variant in turns}
         self.progress.done["restarts"] += len(restarts)
-        runs = [run for run, own in samples.items() for _ in own]
-        return [self._pair(*each) for each in zip(runs, endings[OLD], endings[NEW], strict=True)]
+        return [
+            self._pair(run, old, new)
+            for run in endings[OLD]
+            for old, new in zip(endings[OLD][run], endings[NEW][run], strict=True)
+        ]
+
+    async def _play_arm(self, variant: int, restarts: list[Restart]) -> dict[str, list[Ending]]:
+        samples = defaultdict(list)
+        for run, index in restarts:
+            samples[run].append(digest(self.name, variant, run, index))
+        by_run = dict(zip(samples, await self._arm(restart, variant, samples), strict=True))
+        for run, own in by_run.items():
+            self.note(run, own[0].checks, after=" Then retest with another --seed.")
+        endings = [each for own in by_run.values() for each in own]
+        self.live[variant] += [each.live for each in endings if each.live]
+        if any(each.error == "budget" for each in endings):
+            raise BudgetSpent
+        return by_run
 
     def note(self, run: str, checks: Sequence[Check], after: str = "") -> None:
         """Raises MisstepError if a control has failed. `after` ends its remedy."""
@@ -116,13 +126,15 @@ class Restarts:
     async def check_situations(self, runs: Sequence[str], solved: bool = True) -> None:
         """Under the old recipe, which made them. A few successes show best whether a fork is faithful."""
         self._checked.update(runs)
-        tapes, jobs = self.tapes.of(runs), []
+        tapes, jobs = self._tapes(runs), []
         for order, each in enumerate(self.situations[run] for run in runs):
             run = Run(each.run_id, each.task.id, "failure", "", tapes[each.run_id])
             if each.step is None:
                 self._successes_forked += 1
                 run = replace(run, outcome="success")
-                forks = Forks(run, spread_steps(run) if self._successes_forked <= ROUND else [], solved)
+                forks = Forks(run, [], solved)
+                if self._successes_forked <= ROUND:
+                    forks = Forks(run, spread_steps(run), solved)
             else:
                 forks = Forks(run, [fork_of(each, run.tape).step], solved)
             scope = Scope(digest(OLD, each.run_id), self.name, self.name)
@@ -130,31 +142,28 @@ class Restarts:
         for run_id, checks in zip(runs, await asyncio.gather(*map(self.run, jobs)), strict=True):
             self.note(run_id, checks)
 
+    def _tapes(self, runs: Sequence[str]) -> dict[str, Tape]:
+        return {run: unpack_tape(row) for run, row in self.tapes.rows(runs).items()}
+
     def _pair(self, run: str, old: Ending, new: Ending) -> Pair:
-        errors = [
-            f"under the {name} recipe: {e.error}: {e.detail}"
-            for name, e in (("new", new), ("old", old))
-            if e.error
-        ]
-        detail = self.scrub(errors[0]) if errors else None
+        detail = None
+        if new.error:
+            detail = self.scrub(f"under the new recipe: {new.error}: {new.detail}")
+        elif old.error:
+            detail = self.scrub(f"under the old recipe: {old.error}: {old.detail}")
         return Pair(run, old.outcome, new.outcome, old.calls + new.calls, detail, old.error, new.error)
 
     async def _arm(self, work: Work, variant: int, samples: Mapping[str, list[str]]) -> list[list[Ending]]:
         situations = [self.situations[run] for run in samples]
-        tapes = self.tapes.of([each.run_id for each in situations if each.step is not None])
-        jobs = [
-            Job(
-                work,
-                "restarts",
-                each.domain,
-                each.task,
-                Order(None if each.step is None else fork_of(each, tapes[each.run_id]), samples[each.run_id]),
-                Scope(digest(variant, each.run_id), self.name, self.name),
-                order,
-                variant,
-            )
-            for order, each in enumerate(situations)
-        ]
+        tapes = self._tapes([each.run_id for each in situations if each.step is not None])
+        jobs = []
+        for position, each in enumerate(situations):
+            fork = None
+            if each.step is not None:
+                fork = fork_of(each, tapes[each.run_id])
+            order = Order(fork, samples[each.run_id])
+            scope = Scope(digest(variant, each.run_id), self.name, self.name)
+            jobs.append(Job(work, "restarts", each.domain, each.task, order, scope, position, variant))
         endings: list[list[Ending]] = await asyncio.gather(*map(self.run, jobs))
         return endings
 
@@ -179,7 +188,8 @@ class Retest:
     async def through(self, run: Callable[[Job], Awaitable[Any]], progress: Progress) -> Result:
         recipe = self.new.recipe
         scrub = recipe.with_key_variables(self.old.recipe.key_variables).scrubber()
-        restarts = Restarts(run, self.name, self.situations, Tapes(self.release), progress, scrub)
+        tapes = Lookup(self.release.files_of("tapes"), "run_id")
+        restarts = Restarts(run, self.name, self.situations, tapes, progress, scrub)
         for domain in recipe.domains:
             own = sorted(
                 run for run, s in self.situations.items() if s.domain == domain and s.step is not None

@@ -1,12 +1,8 @@
 """The saved situations that a retest begins from, and one restart of one of them."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-
-import pyarrow.parquet as pq
 
 from misstep.episodes.calls import LiveCalls
 from misstep.episodes.prefix import Fork
@@ -14,9 +10,8 @@ from misstep.labelling.job import RecipeRunner
 from misstep.models.caller import Budget
 from misstep.records import Check, Outcome, Task
 from misstep.records.errors import ErrorKind, RunError
-from misstep.records.tape import Tape, unpack_tape
-from misstep.release.release import Release
-from misstep.release.sql import Database, rows_of
+from misstep.records.tape import Tape
+from misstep.release.sql import Database, rows_of, task_of
 from misstep.system.controls.job import ControlFailed, Controls
 
 _SITUATIONS = """
@@ -66,37 +61,12 @@ def situations_of(connection: Database, runs: Collection[str]) -> dict[str, Situ
         row["id"]: Situation(
             row["id"],
             row["domain"],
-            Task(*(row[name] for name in ("task_id", "question", "gold_answer", "context", "hidden"))),
+            task_of(row),
             row["decisive_step"],
             row["injected"],
         )
         for row in rows_of(connection, _SITUATIONS, [list(runs)])
     }
-
-
-class Tapes:
-    """Reads a release's tapes as they are needed, since those of long runs do not all fit in memory."""
-
-    def __init__(self, release: Release) -> None:
-        self._places: dict[str, tuple[Path, int, int]] = {}
-        for path in release.files_of("tapes"):
-            with pq.ParquetFile(path) as file:
-                for group in range(file.num_row_groups):
-                    runs = file.read_row_group(group, ["run_id"])["run_id"].to_pylist()
-                    self._places |= {run: (path, group, row) for row, run in enumerate(runs)}
-
-    def of(self, runs: Collection[str]) -> dict[str, Tape]:
-        groups = defaultdict(list)
-        found: dict[str, Tape] = {}
-        for run in runs:
-            groups[self._places[run][:2]].append(self._places[run][2])
-        for (path, group), rows in groups.items():
-            with pq.ParquetFile(path) as file:
-                found |= {
-                    row["run_id"]: unpack_tape(row)
-                    for row in file.read_row_group(group).take(rows).to_pylist()
-                }
-        return found
 
 
 def fork_of(situation: Situation, tape: Tape) -> Fork:

@@ -30,7 +30,8 @@ def read_predictions(path: Path) -> dict[str, Prediction]:
             continue
         row = _object(line, f"{path}, line {number}")
         run_id = str(row["id"])
-        if (first := lines.setdefault(run_id, number)) != number:
+        first = lines.setdefault(run_id, number)
+        if first != number:
             raise InputError(f"{path}, line {number}: the id {run_id!r} is also on line {first}. Keep one.")
         agent = row.get("agent")
         predictions[run_id] = Prediction(_step(row.get("step")), agent if isinstance(agent, str) else None)
@@ -67,8 +68,8 @@ def _object(line: str, place: str) -> dict[str, Any]:
 
 
 def _step(value: object) -> int | None:
-    if isinstance(value, str):
-        return int(value) if _WHOLE.fullmatch(value) else None
-    if isinstance(value, float):
-        return int(value) if value.is_integer() else None
+    if isinstance(value, str) and _WHOLE.fullmatch(value):
+        return int(value)
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
     return value if type(value) is int else None

@@ -115,10 +115,9 @@ def _mark(label: Mapping[str, Any], prediction: Prediction | None) -> Mark:
     position = position_of(label["decisive_step"], label["length"])
     if prediction is None:
         return Mark(None, False, position, label["question"])
-    step = prediction.step
-    distance = (
-        abs(step - label["decisive_step"]) if step is not None and 0 <= step < label["length"] else None
-    )
+    distance = None
+    if prediction.step is not None and 0 <= prediction.step < label["length"]:
+        distance = abs(prediction.step - label["decisive_step"])
     return Mark(distance, prediction.agent == label["decisive_agent"], position, label["question"])
 
 
@@ -134,5 +133,8 @@ def _trials(connection: Database, split: str) -> list[guessers.Trial]:
     if split == "all":
         return guessers.by_task(guessers.sample(connection))
     guessed = guessers.sample(connection, "split = ?", [split])
-    known = guessers.sample(connection, "split = 'train'") if split != "train" else []
-    return [(known, guessed)] if known else guessers.by_task(guessed)
+    if split != "train":
+        known = guessers.sample(connection, "split = 'train'")
+        if known:
+            return [(known, guessed)]
+    return guessers.by_task(guessed)

@@ -50,7 +50,9 @@ def _notes(score: Score) -> list[str]:
     if unknown := score.unknown_ids:
         examples = ", ".join(map(repr, unknown[:_IDS_SHOWN]))
         notes.append(f"Ids that are not in this release, not scored: {len(unknown)}, such as {examples}.")
-    return notes if score.baselines else [*notes, "There are too few labels for the guessers to learn from."]
+    if not score.baselines:
+        notes.append("There are too few labels for the guessers to learn from.")
+    return notes
 
 
 def _printable(text: str) -> str:

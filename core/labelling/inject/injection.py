@@ -30,11 +30,14 @@ async def inject(runner: RecipeRunner, parent: Run, sample: str) -> Injection:
     options = options_in(parent, runner.task.question, faults, sample)
     rng, tries, injection = rng_of(sample), runner.recipe.inject.tries, Injection()
     while options and not injection.failure and len(injection.attempts) < ATTEMPTS_PER_TRY * tries:
-        if (tried := sum(attempt.result != "unusable" for attempt in injection.attempts)) == tries:
+        tried = sum(attempt.result != "unusable" for attempt in injection.attempts)
+        if tried == tries:
             break
         may_move = not injection.attempts or tried == tries - 1 > 1
-        here = [] if may_move else [option for option in options if option.step == injection.attempts[0].step]
-        option = balanced_choice(here or options, rng)
+        if may_move:
+            option = balanced_choice(options, rng)
+        else:
+            option = balanced_choice(_at_step(options, injection.attempts[0].step) or options, rng)
         options.remove(option)
         attempt = Attempt(parent.task_id, parent.id, option.fault.name, option.step, "survived")
         try:
@@ -45,6 +48,10 @@ async def inject(runner: RecipeRunner, parent: Run, sample: str) -> Injection:
         if attempt.error == "budget":
             break
     return injection
+
+
+def _at_step(options: list[Option], step: int) -> list[Option]:
+    return [option for option in options if option.step == step]
 
 
 async def _attempt(

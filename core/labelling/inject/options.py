@@ -32,13 +32,15 @@ def options_in(run: Run, question: str, faults: Sequence[Fault], sample: str) ->
             continue
         site = Site(question, step, steps, tool_names(entry), rng)
         position = step.index * POSITIONS // len(steps)
-        for fault in (fault for fault in faults if step.kind in fault.kinds):
+        for fault in faults:
+            if step.kind not in fault.kinds:
+                continue
             rng.seed(seed_of(sample, fault.name, step.index))
             change = _apply(fault, site)
-            if (
-                change is not None
-                and (change.content if isinstance(change, Edit) else change) != step.content
-            ):
+            unchanged = change == step.content or (
+                isinstance(change, Edit) and change.content == step.content
+            )
+            if change is not None and not unchanged:
                 found.append(Option(fault, step.index, step.agent, position, change))
     return found
 

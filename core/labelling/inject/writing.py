@@ -26,8 +26,10 @@ LENGTH_RATIO, LENGTH_SLACK = 1.5, 10
 async def faulty_action(caller: Caller, tape: Tape, step: int, change: Change, sample: str) -> Action | None:
     """None if every text that the model writes is unchanged, empty, or gives the injection away."""
     entry = tape[step]
-    if isinstance(change, str | Edit):
-        return action_from(change if isinstance(change, str) else change.content, entry)
+    if isinstance(change, str):
+        return action_from(change, entry)
+    if isinstance(change, Edit):
+        return action_from(change.content, entry)
     if entry.model is None or entry.request is None:
         return None
     original = without_thinking(entry.action.content).strip()

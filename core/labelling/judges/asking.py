@@ -52,10 +52,11 @@ async def ask_json(
     judges: JudgesSpec | None = None,
 ) -> tuple[dict[str, Any] | None, str]:
     """The reply's object, or None if it does not fit the schema; and the reply as it came."""
-    limit, set_by = (
-        judges and judges.answer_tokens,
-        "judges.max_tokens" if judges and judges.max_tokens else "",
-    )
+    limit, set_by = None, ""
+    if judges:
+        limit = judges.answer_tokens
+        if judges.max_tokens:
+            set_by = "judges.max_tokens"
     request = make_request(messages, (), set_by, response_format=json_format(schema), max_tokens=limit)
     text = (await caller.ask(model, request, sample)).text
     return parse(text, schema), text

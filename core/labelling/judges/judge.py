@@ -99,7 +99,10 @@ async def whole(judge: Judge) -> Opinion | None:
 async def stepwise(judge: Judge) -> Opinion | None:
     """Step by step, until one is found decisive."""
     for step in judge.steps:
-        if step.kind != "user" and (opinion := await judge.examine(step.index)):
+        if step.kind == "user":
+            continue
+        opinion = await judge.examine(step.index)
+        if opinion:
             return opinion
     return None
 
@@ -107,7 +110,10 @@ async def stepwise(judge: Judge) -> Opinion | None:
 async def verify(judge: Judge) -> Opinion | None:
     """Propose a step, then examine it alone. A proposal that does not hold is withdrawn."""
     cleared: list[int] = []
-    while len(cleared) < PROPOSALS and (proposal := await judge.pick(cleared)):
+    for _ in range(PROPOSALS):
+        proposal = await judge.pick(cleared)
+        if proposal is None:
+            break
         if opinion := await judge.examine(proposal.step):
             return opinion
         cleared.append(proposal.step)

@@ -51,15 +51,16 @@ def agreed_step(
 
     It needs `quorum` votes or, with no quorum, more than half of the whole panel's weight.
     """
-    seats = list(zip(steps, weights or [1.0] * len(steps), strict=True))
+    weights = weights or [1.0] * len(steps)
+    seats = list(zip(steps, weights, strict=True))
     support = {step: fsum(w for own, w in seats if own == step) for step in steps if step is not None}
     ranked = sorted(support, key=support.__getitem__, reverse=True)
     if not ranked or (len(ranked) > 1 and support[ranked[0]] == support[ranked[1]]):
         return None
-    enough = (
-        steps.count(ranked[0]) >= quorum if quorum else 2 * support[ranked[0]] > fsum(w for _, w in seats)
-    )
-    return ranked[0] if enough else None
+    best = ranked[0]
+    has_quorum = quorum and steps.count(best) >= quorum
+    has_majority = not quorum and 2 * support[best] > fsum(weights)
+    return best if has_quorum or has_majority else None
 
 
 def opinion_of(votes: Sequence[Vote], step: int | None) -> Opinion | None:

@@ -47,7 +47,8 @@ def ending_at(steps: Sequence[Step], index: int, size: int) -> list[Window]:
     for piece in own:
         group, room = [piece], size - len(piece[1])
         for earlier in reversed(past):
-            if (room := room - len(earlier[1])) < 0:
+            room -= len(earlier[1])
+            if room < 0:
                 break
             group.insert(0, earlier)
         result.append(_window(group, len(own) == 1 and len(group) == len(past) + 1))
@@ -57,8 +58,11 @@ def ending_at(steps: Sequence[Step], index: int, size: int) -> list[Window]:
 def _pieces(step: Step, size: int) -> Iterator[tuple[int, str]]:
     starts = range(0, max(len(step.content), 1), size)
     for number, start in enumerate(starts, 1):
-        part = f", part {number} of {len(starts)}" if len(starts) > 1 else ""
-        part += ", cut at its token limit" if step.cut else ""
+        part = ""
+        if len(starts) > 1:
+            part += f", part {number} of {len(starts)}"
+        if step.cut:
+            part += ", cut at its token limit"
         # Indented, so that a step's text cannot pose as the start of another step.
         content = step.content[start : start + size].replace("\n", "\n  ")
         if step.diff and number == len(starts):

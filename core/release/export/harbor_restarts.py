@@ -20,6 +20,7 @@ from misstep.episodes.snapshots import plain_value, state_at
 from misstep.labelling.judges.readable import tools_called, unescaped
 from misstep.recipe.load import load_recipe
 from misstep.records.errors import InputError
+from misstep.records.marks import Marks
 from misstep.records.scrub import Scrubber, known_secrets
 from misstep.records.tape import Tape
 from misstep.release.compressed import holds_private
@@ -34,6 +35,7 @@ FOLDER = ".misstep-restart"
 _IMAGE = "debian:12"
 _SHOWN = 4000
 _TYPES = {
+    "file": tarfile.REGTYPE,
     "folder": tarfile.DIRTYPE,
     "link": tarfile.SYMTYPE,
     "alias": tarfile.LNKTYPE,
@@ -60,24 +62,24 @@ class HarborRestarts:
         marks = marks_beside(release.path)
         self._scrub = Scrubber(known_secrets(), marks)
         self._folders: dict[str, dict[str, Path]] = {}
-        stored = release.manifest.recipe.get("domains", {})
-        for name in (
-            name
-            for name in release.manifest.domains
-            if (stored.get(name, {}).get("tasks") or {}).get("harbor")
-        ):
-            path = recipe or recipe_beside(release)
-            own = load_recipe(path) if path else None
-            tasks = own.domains[name].tasks if own and name in own.domains else None
-            if not (path and own and tasks and tasks.harbor):
-                raise InputError(
-                    f"The domain {name} needs its Harbor task folders. Pass its recipe: --recipe."
-                )
-            self._scrub = own.with_marks(marks).scrubber()
-            self._folders[name] = task_folders(path.parent / Path(tasks.harbor).expanduser())
+        path = recipe or recipe_beside(release)
+        for name, domain in release.manifest.recipe.get("domains", {}).items():
+            if name in release.manifest.domains and (domain.get("tasks") or {}).get("harbor"):
+                self._find_tasks(name, path, marks)
+
+    def _find_tasks(self, domain: str, path: Path | None, marks: Marks) -> None:
+        if path:
+            recipe = load_recipe(path)
+            own = recipe.domains.get(domain)
+            if own and own.tasks and own.tasks.harbor:
+                self._scrub = recipe.with_marks(marks).scrubber()
+                self._folders[domain] = task_folders(path.parent / Path(own.tasks.harbor).expanduser())
+                return
+        raise InputError(f"The domain {domain} needs its Harbor task folders. Pass its recipe: --recipe.")
 
     def write(self, failure: Row, stored: Row, tape: Tape, step: int, out: Path) -> bool:
-        if (folders := self._folders.get(failure["domain"])) is None:
+        folders = self._folders.get(failure["domain"])
+        if folders is None:
             return False
         try:
             task = HarborTask.at(folders[failure["task_id"]]) if failure["task_id"] in folders else None
@@ -95,28 +97,8 @@ class HarborRestarts:
         name = tape[step].snapshot or state_at(Fork(tape, step, None))
         image, changes, folder, variables = self._snapshot(name)
         first_folder, first_variables = self._snapshot(tape[0].opening_snapshot)[2:]
-        # An image of a container engine has no listing. What a RUN made is then made again.
-        listing = self._read([image], {})
-        built = tree_of(listing) if listing else {}
-        own: dict[str, bytes] = {}
-        if task.source.folder:
-            files.Reader(task.source.folder).read(own.__setitem__)
-        bare = skeleton()
-        nodes = {
-            path: node for path, node in built.items() if path not in bare and not path.startswith("etc/")
-        }
-        nodes = files.changed_tree(nodes, changes)
-        removed = [
-            p for p, node in changes.items() if not (node and node[0] == "folder" == built.get(p, node)[0])
-        ]
-        if any(part in ("", ".", "..") for path in (*nodes, *removed) for part in path.split("/")):
-            raise _Missing("its snapshot holds a path outside the workspace")
         environment = _real_folder(out / "environment", task.source.folder)
-        (environment / FOLDER).mkdir()
-        (environment / FOLDER / "removed").write_bytes(
-            b"".join(os.fsencode(f"/{path}\0") for path in removed)
-        )
-        self._write_archive(environment / FOLDER / "files.tar", nodes, own)
+        self._write_files(task, image, changes, environment / FOLDER)
         exported = {
             key: value
             for key, value in sorted(variables.items())
@@ -129,35 +111,73 @@ class HarborRestarts:
             # Harbor would pull that image, and not build the Dockerfile.
             settings = (task.folder / "task.toml").read_text("utf-8-sig")
             _replace(out / "task.toml", re.sub(r"(?m)^\s*docker_image\s*=.*$", "", settings))
-        moved = f"\n\nThe shell was last in {folder}." if folder != first_folder else ""
-        instruction = (task.folder / "instruction.md").read_text("utf-8-sig").rstrip()
-        _replace(out / "instruction.md", f"{instruction}{_history(tape[:step])}{moved}{_unset(exported)}\n")
+        instruction = (task.folder / "instruction.md").read_text("utf-8-sig").rstrip() + _history(tape[:step])
+        if folder != first_folder:
+            instruction += f"\n\nThe shell was last in {folder}."
+        _replace(out / "instruction.md", f"{instruction}{_unset(exported)}\n")
+
+    def _write_files(self, task: HarborTask, image: str, changes: files.Changes, folder: Path) -> None:
+        # An image of a container engine has no listing. What a RUN made is then made again.
+        listing = self._read([image], {})
+        built = tree_of(listing) if listing else {}
+        own: dict[str, bytes] = {}
+        if task.source.folder:
+            files.Reader(task.source.folder).read(own.__setitem__)
+        bare = skeleton()
+        nodes = {
+            path: node for path, node in built.items() if path not in bare and not path.startswith("etc/")
+        }
+        nodes = files.changed_tree(nodes, changes)
+        removed = [path for path, node in changes.items() if not _stays_a_folder(built.get(path), node)]
+        _check_paths([*nodes, *removed])
+        folder.mkdir()
+        (folder / "removed").write_bytes(b"".join(os.fsencode(f"/{path}\0") for path in removed))
+        self._write_archive(folder / "files.tar", nodes, own)
 
     def _write_archive(self, path: Path, nodes: files.Tree, own: Mapping[str, bytes]) -> None:
         with tarfile.open(path, "w") as archive:
             for name in sorted(nodes, key=lambda name: (nodes[name][0] == "alias", name)):
                 kind, mode, changed, data = nodes[name]
-                info, content = tarfile.TarInfo(name), self._read(data, own) if kind == "file" else b""
-                if content is None or holds_private(content, self._scrub):
-                    raise _Missing(f"the file /{name} is not in the release, or holds a key or a home folder")
-                info.type, info.mode, info.size = _TYPES.get(kind, tarfile.REGTYPE), mode, len(content)
-                info.mtime, info.linkname = changed // 10**9, data if kind in ("link", "alias") else ""
-                if kind == "file" or kind in _TYPES:
+                info, content = tarfile.TarInfo(name), b""
+                if kind == "file":
+                    content = self._public_file(name, data, own)
+                elif kind in ("link", "alias"):
+                    info.linkname = data
+                if kind in _TYPES:
+                    info.type, info.mode, info.size = _TYPES[kind], mode, len(content)
+                    info.mtime = changed // 10**9
                     archive.addfile(info, io.BytesIO(content))
+
+    def _public_file(self, name: str, blocks: Sequence[str], own: Mapping[str, bytes]) -> bytes:
+        content = self._read(blocks, own)
+        if content is None or holds_private(content, self._scrub):
+            raise _Missing(f"the file /{name} is not in the release, or holds a key or a home folder")
+        return content
 
     def _snapshot(self, name: str | None) -> tuple[str, files.Changes, str, dict[str, str]]:
         parts = self._read([name], {}) if name else None
-        if not (data := parts and self._read(orjson.loads(parts), {})):
+        data = parts and self._read(orjson.loads(parts), {})
+        if not data:
             raise _Missing("its snapshot is not in the release")
         image, changes, folder, variables = plain_value(data)
         return image, changes, folder, variables
 
     def _read(self, names: Sequence[str], own: Mapping[str, bytes]) -> bytes | None:
         wanted = [name for name in dict.fromkeys(names) if name not in own]
-        if (blocks := opened_blocks(wanted, list(self._blobs(wanted).values()))) is None:
+        blocks = opened_blocks(wanted, list(self._blobs(wanted).values()))
+        if blocks is None:
             return None
-        fetched = dict(zip(wanted, blocks, strict=True))
-        return b"".join(own[name] if name in own else fetched[name] for name in names)
+        found = {name: own[name] for name in names if name in own} | dict(zip(wanted, blocks, strict=True))
+        return b"".join(found[name] for name in names)
+
+
+def _stays_a_folder(before: files.Node | None, after: files.Node | None) -> bool:
+    return after is not None and after[0] == "folder" and (before is None or before[0] == "folder")
+
+
+def _check_paths(paths: Sequence[str]) -> None:
+    if any(part in ("", ".", "..") for path in paths for part in path.split("/")):
+        raise _Missing("its snapshot holds a path outside the workspace")
 
 
 def _real_folder(path: Path, source: Path | None) -> Path:
@@ -181,7 +201,8 @@ def _dockerfile(task: HarborTask, folder: str, exported: Mapping[str, str]) -> s
         start = (source.folder / "Dockerfile").read_text("utf-8-sig").rstrip()
     else:
         start = f"FROM {task.settings.environment.docker_image or _IMAGE}"
-        start += f"\nWORKDIR {folder}" if re.fullmatch(r"[\w./ -]+", folder) else ""
+        if re.fullmatch(r"[\w./ -]+", folder):
+            start += f"\nWORKDIR {folder}"
     lines = [f"ENV {name}={shlex.quote(value)}\n" for name, value in exported.items() if value.isprintable()]
     return f"{start}\n{_RESTORE}{''.join(lines)}"
 
@@ -205,7 +226,9 @@ def _history(done: Tape) -> str:
     tools: Collection[str] = tools_called((entry.agent, None) for entry in done)
     lines = []
     for entry in done:
-        text = unescaped(entry.action.content, tools) if entry.by_model else entry.action.content
+        text = entry.action.content
+        if entry.by_model:
+            text = unescaped(text, tools)
         if len(text) > _SHOWN:
             note = f"[... {len(text) - _SHOWN:,} characters left out ...]"
             text = f"{text[: _SHOWN // 2]}\n{note}\n{text[-_SHOWN // 2 :]}"

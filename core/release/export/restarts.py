@@ -1,6 +1,7 @@
 """Each confirmed failure as a task that begins just before its decisive step."""
 
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 
 import orjson
@@ -23,11 +24,14 @@ def write_restarts(release: Release, out: Path, split: str, workspaces: HarborRe
     with (out / "restarts.jsonl").open("xb") as file:
         for failure, stored in _with_tapes(release, split):
             tape = unpack_tape(stored)
-            if (step := _first_reply(tape, failure["decisive_step"])) is None:
+            step = _first_reply(tape, failure["decisive_step"])
+            if step is None:
                 continue
             line = _line(failure, stored, tape[step], step) | _credit(release, failure)
             name = f"tasks/{file_stem(failure['id'])}"
-            line["harbor"] = name if workspaces.write(failure, stored, tape, step, out / name) else None
+            line["harbor"] = None
+            if workspaces.write(failure, stored, tape, step, out / name):
+                line["harbor"] = name
             file.write(orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE))
             count += 1
     return count
@@ -45,8 +49,10 @@ def _with_tapes(release: Release, split: str) -> Iterator[tuple[Row, Row]]:
     tapes = shards("tapes")
     for shard, paths in sorted(shards("failures").items()):
         own_split = shard.partition("-")[0]
-        rest = (row for path in tapes.get(shard, ()) for row in read_rows(path))
-        for row in (row for path in paths for row in read_rows(path)) if split in (own_split, "all") else ():
+        if split not in (own_split, "all"):
+            continue
+        rest = chain.from_iterable(map(read_rows, tapes.get(shard, ())))
+        for row in chain.from_iterable(map(read_rows, paths)):
             if row["evidence"] == "replay":
                 yield row | {"split": own_split}, next(tape for tape in rest if tape["run_id"] == row["id"])
 

@@ -15,4 +15,6 @@ def check_access(target: PublishSpec) -> None:
 
 
 def publish(release: Release, target: PublishSpec, dry_run: bool = False) -> Publication:
-    return (file_system if target.url else hub).publish(release, target, dry_run)  # type: ignore[no-any-return]
+    if target.url:
+        return file_system.publish(release, target, dry_run)
+    return hub.publish(release, target, dry_run)

@@ -50,7 +50,8 @@ def losses(release: Release, published: bytes) -> list[str]:
         return []
     found = []
     for name, before in domains.items():
-        if (now := release.manifest.domains.get(name)) is None:
+        now = release.manifest.domains.get(name)
+        if now is None:
             found.append(f"the domain {name} is gone")
             continue
         for key, what in {"tasks": "tasks", "failures": "labels"}.items():

@@ -71,18 +71,24 @@ class _Place:
         refuse_losses(self._name, self._target, losses(release, before))
         earlier = {name: file["sha256"] for name, file in json.loads(before).get("files", {}).items()}
         same = {name for name, file in release.manifest.files.items() if earlier.get(name) == file.sha256}
-        # The manifest goes last, so a folder that has one is whole.
-        names = [] if there else [*release.manifest.files, "manifest.json"]
+        names = []
+        if not there:
+            # The manifest goes last, so a folder that has one is whole.
+            names = [*release.manifest.files, "manifest.json"]
         if not dry_run:
-            for name in names:
-                self._send(name, f"{self._root}/releases/{current}/{name}" if name in same else None)
-            pointer = {"format_version": POINTER_VERSION, "release": self._name}
-            self._system.pipe_file(draft := f"{self._pointer}.draft", json.dumps(pointer).encode())
-            self._system.mv(draft, self._pointer)
+            self._write(names, {name: f"{self._root}/releases/{current}/{name}" for name in same})
         return Publication(url, self._name, Changes([name for name in names if name not in same], []))
 
+    def _write(self, names: list[str], copies: dict[str, str]) -> None:
+        for name in names:
+            self._send(name, copies.get(name))
+        pointer, draft = {"format_version": POINTER_VERSION, "release": self._name}, f"{self._pointer}.draft"
+        self._system.pipe_file(draft, json.dumps(pointer).encode())
+        self._system.mv(draft, self._pointer)
+
     def _current(self) -> str | None:
-        if (text := self._read(self._pointer)) is None:
+        text = self._read(self._pointer)
+        if text is None:
             return None
         try:
             pointer = json.loads(text)
@@ -100,10 +106,11 @@ class _Place:
             system.cp_file(copy_of, remote)
             if system.size(remote) == local.stat().st_size:
                 return
-        system.put_file(str(local), draft := f"{remote}.draft" if name == "manifest.json" else remote)
+        draft = f"{remote}.draft" if name == "manifest.json" else remote
+        system.put_file(str(local), draft)
         arrived = hashlib.sha256()
         with system.open(draft, "rb") as file:
-            while block := file.read(2**23):
+            for block in iter(lambda: file.read(2**23), b""):
                 arrived.update(block)
         if arrived.hexdigest() != file_sha256(local):
             raise MisstepError(

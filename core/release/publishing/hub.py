@@ -30,7 +30,8 @@ def hub_token() -> str:
     turn_off_telemetry()
     from huggingface_hub import get_token
 
-    if not (token := get_token()):
+    token = get_token()
+    if not token:
         raise InputError(
             "Publishing needs a Hugging Face token with write access. Set HF_TOKEN, or run `hf auth login`."
         )
@@ -76,10 +77,11 @@ def publish(release: Release, target: PublishSpec, dry_run: bool = False) -> Pub
 
 def asked_pause(status: int, headers: Mapping[str, str]) -> float:
     """The Hub gives the seconds until its limit resets as `RateLimit: "api";r=0;t=55`."""
-    reset = re.search(r"\bt=(\d+)", headers.get("RateLimit", "")) if status == 429 else None
-    return max(
-        retry_after(headers.get("Retry-After")), min(int(reset[1]) + 1, _LONGEST_WINDOW) if reset else 0
-    )
+    pause = retry_after(headers.get("Retry-After"))
+    reset = re.search(r"\bt=(\d+)", headers.get("RateLimit", ""))
+    if status == 429 and reset:
+        return max(pause, min(int(reset[1]) + 1, _LONGEST_WINDOW))
+    return pause
 
 
 def _refuse_if_final(status: int, target: PublishSpec, said: str | None) -> None:
@@ -104,28 +106,40 @@ class _Repo:
     def bring_up_to_date(self, dry_run: bool) -> Publication:
         url = f"{self._api.endpoint}/datasets/{self._target.repo}"
         info = self._info()
-        if info and (tagged := self._tagged_commit()):
-            if self._changes_at(tagged):
-                raise MisstepError(f"{self._target.repo} already has a tag {self._tag}, with other files.")
+        if info is None:
+            if dry_run:
+                return Publication(url, self._tag, changes(self._release, {}))
+            self._api.create_repo(**self._where, private=self._target.private, exist_ok=True)
+            info = self._api.repo_info(**self._where)
+        elif self._is_tagged():
             return Publication(url, self._tag, self._sent)
-        if info and self._target.private and info.private is False:
+        else:
+            self._check_target(info)
+        due = self._changes_at(info.sha)
+        if dry_run:
+            return Publication(url, self._tag, due)
+        self._api.create_tag(**self._where, tag=self._tag, revision=self._send(due, info.sha))
+        return Publication(url, self._tag, self._sent)
+
+    def _check_target(self, info: Any) -> None:
+        if self._target.private and info.private is False:
             raise InputError(
                 f"{self._target.repo} is public. To publish there, pass --public or set `private: false`."
             )
-        if info and not self._target.allow_shrink:
+        if not self._target.allow_shrink:
             refuse_losses(self._tag, self._target, self._losses(info))
-        if dry_run:
-            return Publication(url, self._tag, self._changes_at(info.sha if info else None))
-        if info is None:
-            self._api.create_repo(**self._where, private=self._target.private, exist_ok=True)
-            info = self._api.repo_info(**self._where)
-        commit = info.sha
-        if due := self._changes_at(commit):
-            self._sent, large = due, len(due.upload) + len(due.delete) > FILES_PER_COMMIT
-            commit = self._merged(commit) if large else self._commit(due, parent_commit=commit).oid
-            self._check_arrival(commit)
-        self._api.create_tag(**self._where, tag=self._tag, revision=commit)
-        return Publication(url, self._tag, self._sent)
+
+    def _send(self, due: Changes, parent: str) -> str:
+        """The commit that holds the release."""
+        if not due:
+            return parent
+        self._sent = due
+        if len(due.upload) + len(due.delete) > FILES_PER_COMMIT:
+            commit = self._merged(parent)
+        else:
+            commit = self._commit(due, parent_commit=parent).oid
+        self._check_arrival(commit)
+        return commit
 
     def _info(self) -> Any:
         from huggingface_hub.errors import HfHubHTTPError
@@ -151,10 +165,13 @@ class _Repo:
         foreign = not_of_a_release(self._changes_at(info.sha).delete, manifest)
         return losses(self._release, manifest) + foreign
 
-    def _tagged_commit(self) -> str | None:
-        tags = self._api.list_repo_refs(**self._where).tags
-        # The name, not the target: an annotated tag's own hash is no commit.
-        return next((tag.name for tag in tags if tag.name == self._tag), None)
+    def _is_tagged(self) -> bool:
+        if all(tag.name != self._tag for tag in self._api.list_repo_refs(**self._where).tags):
+            return False
+        # By its name, since an annotated tag's own hash is no commit.
+        if self._changes_at(self._tag):
+            raise MisstepError(f"{self._target.repo} already has a tag {self._tag}, with other files.")
+        return True
 
     def _changes_at(self, revision: str | None) -> Changes:
         tree = self._api.list_repo_tree(**self._where, revision=revision, recursive=True) if revision else ()

@@ -1,5 +1,6 @@
 """The views that are counted from a failed run's replays: step values, and pairs of sibling branches."""
 
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, permutations
@@ -37,12 +38,12 @@ def step_values_row(run: Row, tape: Row, replays: Sequence[Row]) -> Row | None:
     """One row holds all of a run's values, so that each step's text is stored once."""
     sites = [index for index, entry in enumerate(tape["tape"]) if entry["model"] is not None]
     wins, runs = Counter[int](), Counter[int]()
-    for replay in (replay for replay in replays if replay["arm"] != "fixed"):
+    for replay in replays:
         # The faulty arm kept the run's own action, so it measures the prefix of the next reply.
-        first = replay["step"] + (replay["arm"] == "faulty")
-        if (step := next((site for site in sites if site >= first), None)) is not None:
-            runs[step] += 1
-            wins[step] += replay["outcome"] == "success"
+        place = bisect_left(sites, replay["step"] + (replay["arm"] == "faulty"))
+        if replay["arm"] != "fixed" and place < len(sites):
+            runs[sites[place]] += 1
+            wins[sites[place]] += replay["outcome"] == "success"
     if not runs:
         return None
     return source(run) | {
@@ -54,14 +55,12 @@ def step_values_row(run: Row, tape: Row, replays: Sequence[Row]) -> Row | None:
 
 def pair_rows(run: Row, tape: Row, replays: Sequence[Row], spec: ReplaySpec) -> Iterator[Row]:
     """At most one for each step at which an agent replied: the two actions that differ most surely."""
-    outcomes: dict[int, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
-    for replay in replays:
-        step, entry = replay["step"], tape["tape"][replay["step"]]
-        action = run["steps"][step]["content"] if replay["arm"] == "faulty" else replay["content"]
-        if action is not None and entry["model"] is not None and entry["role"] == "agent":
-            outcomes[step][action].append(replay["outcome"] == "success")
-    pairs = {step: pair for step in sorted(outcomes) if (pair := _clearest_pair(outcomes[step], spec))}
-    entries = unpack_tape(tape) if pairs else ()
+    outcomes = _outcomes(run, tape, replays)
+    clearest = {step: _clearest_pair(outcomes[step], spec) for step in sorted(outcomes)}
+    pairs = {step: pair for step, pair in clearest.items() if pair}
+    if not pairs:
+        return
+    entries = unpack_tape(tape)
     for step, (chosen, rejected, tally) in pairs.items():
         if request := entries[step].request:
             yield source(run) | {
@@ -74,6 +73,19 @@ def pair_rows(run: Row, tape: Row, replays: Sequence[Row], spec: ReplaySpec) -> 
                 "rejected_successes": tally.faulty_successes,
                 "rejected_runs": tally.faulty_runs,
             }
+
+
+def _outcomes(run: Row, tape: Row, replays: Sequence[Row]) -> dict[int, dict[str, list[bool]]]:
+    """Whether each replay succeeded, by the step and the agent's action there."""
+    outcomes: dict[int, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
+    for replay in replays:
+        step, action = replay["step"], replay["content"]
+        if replay["arm"] == "faulty":
+            action = run["steps"][step]["content"]
+        entry = tape["tape"][step]
+        if action is not None and entry["model"] is not None and entry["role"] == "agent":
+            outcomes[step][action].append(replay["outcome"] == "success")
+    return outcomes
 
 
 def _clearest_pair(outcomes: dict[str, list[bool]], spec: ReplaySpec) -> tuple[str, str, Tally] | None:

@@ -19,13 +19,13 @@ def label_rows(failures: Iterable[Row], tapes: Iterable[Row]) -> Iterator[tuple[
     for failure in failures:
         while tape and tape["run_id"] < failure["id"]:
             tape = next(rest, None)
-        yield from (
-            ("sft", sft_row(failure)),
-            ("grpo", grpo_row(failure)),
-            ("stepwise", stepwise_row(failure)),
-        )
-        if tape and tape["run_id"] == failure["id"] and (pair := dpo_row(failure, unpack_tape(tape))):
-            yield "dpo", pair
+        yield "sft", sft_row(failure)
+        yield "grpo", grpo_row(failure)
+        yield "stepwise", stepwise_row(failure)
+        if tape and tape["run_id"] == failure["id"]:
+            pair = dpo_row(failure, unpack_tape(tape))
+            if pair:
+                yield "dpo", pair
 
 
 def source(run: Row) -> Row:
