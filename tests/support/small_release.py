@@ -39,6 +39,7 @@ def failure(id, **columns):
         "final_answer": "6",
         "steps": steps(("planner", "message", "Multiply 2 and 3, then go."), ("solver", "message", "6")),
         "decisive_step": 0,
+        "rollouts": 1,
         "origin": "imported",
         "evidence": "source",
     } | columns

@@ -28,7 +28,10 @@ def test_a_prompt_that_fixes_the_common_weakness_is_better(weak, tmp_path):
 
 
 def test_a_prompt_that_harms_is_worse(weak, tmp_path):
-    assert retest(weak, recipe_in(tmp_path, 30, planner=HARM), pattern="1").failures.verdict == "worse"
+    results = [retest(weak, recipe_in(tmp_path, 30, planner=HARM), pattern="1", seed=n) for n in range(3)]
+    assert {each.verdict for each in results} == {"worse"}
+    # A retest stops at its first verdict, which the restarted successes may reach first.
+    assert "worse" in {each.failures.verdict for each in results}
 
 
 def test_harm_before_the_decisive_step_is_caught_on_the_successes(weak, tmp_path):
