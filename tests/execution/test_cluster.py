@@ -1,4 +1,5 @@
 import inspect
+import json
 import sys
 from pathlib import Path
 
@@ -6,7 +7,7 @@ import psutil
 import pytest
 
 from misstep.execution.cluster import import_ray, without_api_server
-from support import fake_vllm, sums
+from support import fake_vllm, sums, weaknesses
 from support.cli import contents, misstep, write_recipe
 from support.processes import free_port, running, started, wait_for
 from support.releases import undisturbed_release
@@ -54,6 +55,31 @@ def test_a_build_ships_the_users_module_and_survives_the_loss_of_a_node(tmp_path
                 assert build.wait(300) == 0, log.read_text()
     clean = undisturbed_release(with_own_grader(tmp_path / "b"), 10, domain=OWN)
     assert contents(tmp_path / "out" / "latest") == contents(clean)
+
+
+@pytest.mark.slow
+def test_a_retest_runs_on_the_cluster_that_its_recipe_names(tmp_path):
+    log, port = tmp_path / "log", free_port()
+    env = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "disabled"}
+    release = weaknesses.weak_release(tmp_path / "old", 4)
+    with (
+        started("--head", f"--port={port}", "--include-dashboard=false", log=log, env=env, program=NODE),
+        ScriptedServer(weaknesses.script) as server,
+    ):
+        wait_for(lambda: "Ray runtime started" in log.read_text())
+        keys = {"ray": {"address": f"127.0.0.1:{port}"}}
+        recipe = weaknesses.recipe_in(tmp_path / "new", 4, server.url, keys, reader0=weaknesses.BREAK)
+        done = misstep("retest", release, "--recipe", recipe, "--json", env=env, status=1, cwd=tmp_path)
+    assert json.loads(done.stdout)["verdict"] == "worse"
+    assert "cannot join" in _retest_error(release, recipe, tmp_path)
+
+
+def _retest_error(release, recipe, folder):
+    with ScriptedServer(weaknesses.script) as server:
+        data = json.loads(recipe.read_text())
+        data["models"]["worker"]["url"] = server.url
+        recipe.write_text(json.dumps(data))
+        return misstep("retest", release, "--recipe", recipe, status=2, cwd=folder).stderr
 
 
 def test_an_unreachable_cluster_is_one_message(tmp_path):

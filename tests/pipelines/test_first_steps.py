@@ -63,7 +63,8 @@ def test_a_pilot_measures_a_few_tasks(tmp_path):
         "all 40 tasks",
     ):
         assert words in said
-    assert f"{len(server.requests) * 20:,} calls" in said and "of 13 plums" not in str(server.requests)
+    calls = len(server.requests) + server.open_questions
+    assert f"{calls * 20:,} calls" in said and "of 13 plums" not in str(server.requests)
 
 
 @pytest.mark.slow
