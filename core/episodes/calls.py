@@ -30,6 +30,10 @@ class Draw:
     request: str
     reply: int
 
+    @classmethod
+    def of(cls, request_digest: str, reply: Action) -> "Draw":
+        return cls(request_digest[:8], zlib.crc32((reply.reasoning + reply.content).encode(errors="replace")))
+
 
 @dataclass(slots=True)
 class LiveCalls:
@@ -39,8 +43,7 @@ class LiveCalls:
     began: float = field(default_factory=time.time)
 
     def add(self, sampler: Sampler, request_digest: str, reply: Action, served_by: str) -> None:
-        reply_hash = zlib.crc32((reply.reasoning + reply.content).encode(errors="replace"))
-        self.draws.setdefault(sampler, []).append(Draw(request_digest[:8], reply_hash))
+        self.draws.setdefault(sampler, []).append(Draw.of(request_digest, reply))
         if served_by:
             self.served_by.setdefault(sampler.model, set()).add(served_by)
 

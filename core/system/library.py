@@ -3,7 +3,7 @@
 import asyncio
 import re
 import secrets
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import asdict
 from itertools import count
@@ -115,7 +115,9 @@ class System:
     async def _play(self, runner: TaskRunner, fork: Fork | None = None, forked: Run | None = None) -> Run:
         played = await runner.play(self._sample(), fork)
         snapshots = runner.caller.models.outbox.batch.blobs
-        made_by = served_by(filter(None, [played.calls]))
+        made_by: dict[str, Sequence[str]] = {**served_by(filter(None, [played.calls]))}
+        if forked and not made_by:
+            made_by.update(forked.served_by)
         return Run(
             runner.task, played.run, snapshots, made_by, self._scrub, bool(forked and forked.from_file)
         )

@@ -80,6 +80,16 @@ class Run:
         except (ValueError, LookupError, TypeError, AttributeError):
             raise InputError(f"{path} is not a run that `Run.save` wrote, or it is damaged.") from None
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """A pickle must not carry the keys that `scrub` knows."""
+        return _unpickled, (self.task, self.record, self.snapshots, self.served_by, self.from_file)
+
+    def __copy__(self) -> "Run":
+        return self
+
+    def __deepcopy__(self, memo: object) -> "Run":
+        return self
+
     def __repr__(self) -> str:
         answer = self.shown(self.answer, 40)
         return f"<Run of task {self.task.id}: {self.outcome}, {len(self.steps)} steps, {answer!r}>"
@@ -101,6 +111,16 @@ class Run:
         """On one line, with no key and nothing that a terminal would act on."""
         line = " ".join("".join(c if c.isprintable() else " " for c in self.scrub(text)).split())
         return line if len(line) <= width else line[: width - 3] + "..."
+
+
+def _unpickled(
+    task: Task,
+    record: records.Run,
+    snapshots: Mapping[str, bytes],
+    served_by: Mapping[str, Sequence[str]],
+    from_file: bool,
+) -> Run:
+    return Run(task, record, snapshots, served_by, Scrubber(known_secrets()), from_file)
 
 
 @dataclass(frozen=True, slots=True)

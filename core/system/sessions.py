@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from misstep.models.caller import Model
 from misstep.models.opening import Access, open_models
 from misstep.recipe.models import ModelSpec
 from misstep.records import Task
+from misstep.records.errors import InputError
 from misstep.system.domain import Domain
 
 MODEL = "model"
@@ -38,13 +40,12 @@ class Sessions:
         self._model, self._new_domain = model, new_domain
         self._open: dict[asyncio.AbstractEventLoop, Session] = {}
         self._known: dict[str, Access] = {}
+        self._joining = threading.Lock()
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Session]:
         loop = asyncio.get_running_loop()
-        if loop not in self._open:
-            self._open[loop] = Session(self._new_domain())
-        session = self._open[loop]
+        session = self._session_on(loop)
         session.users += 1
         try:
             async with session.opening:
@@ -60,3 +61,16 @@ class Sessions:
             if not session.users:
                 del self._open[loop]
                 await session.held.aclose()
+
+    def _session_on(self, loop: asyncio.AbstractEventLoop) -> Session:
+        with self._joining:
+            if loop not in self._open:
+                domain = self._new_domain()
+                # Waiting could deadlock: a plain call blocks the loop on which an async one may be running.
+                if self._open and domain.spec.max_parallel == 1:
+                    raise InputError(
+                        "This system's runs go one at a time (it has `reset` or `parallel=1`), and another "
+                        "thread is using it. Call it from one thread, or await its async methods."
+                    )
+                self._open[loop] = Session(domain)
+            return self._open[loop]

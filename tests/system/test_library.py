@@ -2,12 +2,14 @@
 
 import asyncio
 import json
+import pickle
 import random
 import signal
 import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import psutil
@@ -143,6 +145,39 @@ def test_a_saved_run_replays_with_its_snapshots_and_holds_no_key(server, tmp_pat
     loaded, _ = misstep.Run.load(tmp_path / "run.json"), shelved.clear()
     [again] = system_on(server, run, **keys).replay(loaded, 1, "Use kilometres.")
     assert (again.outcome, shelved, loaded.task) == ("success", [], TASK)
+
+
+def test_a_pickled_run_replays_and_holds_no_key(server, monkeypatch):
+    monkeypatch.setenv("SHELF_API_KEY", key := "k3y-" + "x7" * 12)
+    system = system_on(server)
+    pickled = pickle.dumps(failure_of(system))
+    assert key.encode() not in pickled
+    assert system.replay(pickle.loads(pickled), 0, "Use kilometres.")[0].outcome == "success"
+
+
+def test_a_replay_that_called_no_model_knows_what_made_its_steps(server):
+    system = system_on(server)
+    [again] = system.replay(system.run(TASK), 1, "7")
+    assert again.served_by == {"model": [MODEL]}
+
+
+def test_a_second_thread_cannot_reset_what_a_run_is_using(server):
+    begun, go_on, resets = threading.Event(), threading.Event(), []
+
+    def run(task, base_url):
+        begun.set()
+        go_on.wait(60)
+        return "42"
+
+    system = system_on(server, run, reset=lambda task: resets.append(1))
+    with ThreadPoolExecutor(1) as thread:
+        first = thread.submit(system.run, TASK)
+        begun.wait(60)
+        with pytest.raises(misstep.InputError, match="another thread"):
+            system.run(TASK)
+        go_on.set()
+    assert (first.result().outcome, resets) == ("success", [1])
+    assert system.run(TASK).outcome == "success"
 
 
 def test_a_control_that_fails_is_the_reason_given(server):

@@ -4,8 +4,8 @@ The tools after the fork do run, so whatever a restore lost shows in their resul
 """
 
 import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import zip_longest
 
 from misstep.episodes.matching import Matcher
 from misstep.records import Check, Entry, Run
@@ -15,9 +15,12 @@ from misstep.system.domain import Domain
 from misstep.system.runner import TaskRunner
 
 STEPS_OF_A_RUN = 4
-# A tool or a grader may be random. A difference is put down to the fork if it shows this often in a row.
+# A tool or a grader may be random. A difference is put down to the fork if it shows this often in a row,
+# and never when the run is played from its start.
 TRIES = 6
-# In a longer result a number may be a size, a time or a process id, which no fork keeps.
+# One that shows from the start too may only mean that the run had a rare result, so it must last longer.
+MOST_TRIES = 30
+# In a longer result a number may be a size, a time or a process id. It counts only if a restore changes it.
 _SHORT_RESULT = 8
 _WORD = re.compile(r"\w+(?:[.:-]\w+)*")
 _CALENDAR = re.compile(r"Mon|Tue|Wed|Thu|Fri|Sat|Sun|Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec")
@@ -38,6 +41,8 @@ class _Difference:
 
 
 _VERDICT = _Difference("verdict", frozenset())
+_Differences = dict[_Difference, str]
+"""Each with a phrase for the user."""
 
 
 def has_state(runner: TaskRunner, run: Run) -> bool:
@@ -58,7 +63,7 @@ def spread_steps(run: Run) -> list[int]:
 async def check_fork(runner: TaskRunner, run: Run, step: int) -> Check:
     """Raises RunError if the machine fails. Calls no model."""
     task_id, matcher = runner.task.id, runner.domain.matcher
-    tries: list[dict[_Difference, str]] = []
+    tries: list[_Differences] = []
     for number in range(TRIES):
         again = await _follow(runner, run, step, number)
         # Every replay from here would end in that error too, so none can count.
@@ -66,14 +71,11 @@ async def check_fork(runner: TaskRunner, run: Run, step: int) -> Check:
             return Check(task_id, "fork", "unknown", f"The run cannot be forked: {again.feedback}")
         tries.append(_differences(run, again, matcher))
         if not tries[0]:
-            return Check(task_id, "fork", "passed")
-    lasting = [text for difference, text in tries[0].items() if all(difference in each for each in tries)]
-    changed = [each[_VERDICT] for each in tries if _VERDICT in each]
-    if not lasting and 2 * len(changed) >= TRIES and await _steady_from_the_start(runner, run):
-        lasting = changed
-    if not lasting:
+            break
+    found = await _not_by_chance(runner, run, step, tries) or await _lost_numbers(runner, run, step, again)
+    if not found:
         return Check(task_id, "fork", "passed")
-    cause = f"Forked at step {step} and given its own replies, a run went otherwise: {lasting[0]}."
+    cause = f"Forked at step {step} and given its own replies, a run went otherwise: {found[0]}."
     return Check(task_id, "fork", "failed", cause, _REMEDY)
 
 
@@ -98,40 +100,132 @@ async def _follow(runner: TaskRunner, run: Run, step: int, number: int) -> Run:
     return again
 
 
-async def _steady_from_the_start(runner: TaskRunner, run: Run) -> bool:
-    """If it is, the verdict varies only after a restore, and neither a tool nor the grader is the cause."""
-    first = _first_step(run)
+async def _not_by_chance(runner: TaskRunner, run: Run, step: int, tries: list[_Differences]) -> list[str]:
+    """The differences that a random tool or grader does not explain."""
+    lasting = {key: text for key, text in tries[0].items() if all(key in each for each in tries)}
+    suspects = dict(lasting)
+    changed = [each[_VERDICT] for each in tries if _VERDICT in each]
+    if 2 * len(changed) >= TRIES:
+        suspects[_VERDICT] = changed[0]
+    if after_a_restore := await _never_from_the_start(runner, run, suspects, _differences):
+        return list((lasting or after_a_restore).values())
+    return await _always(runner, run, step, lasting, _differences, range(TRIES, MOST_TRIES))
+
+
+async def _lost_numbers(runner: TaskRunner, run: Run, step: int, again: Run) -> list[str]:
+    """Not in a workspace, where no restore keeps the inodes, the sizes of folders or the process ids."""
+    if runner.domain.spec.in_workspace:
+        return []
+    missing = _missing_numbers(run, again, runner.domain.matcher)
+    missing = await _never_from_the_start(runner, run, missing, _missing_numbers)
+    return await _always(runner, run, step, missing, _missing_numbers, range(TRIES, 2 * TRIES))
+
+
+async def _never_from_the_start(
+    runner: TaskRunner, run: Run, suspects: _Differences, compare: Callable[[Run, Run, Matcher], _Differences]
+) -> _Differences:
+    """These show only after a restore, so neither a tool nor the grader is their cause."""
     for number in range(TRIES):
-        if (await _follow(runner, run, first, TRIES + number)).outcome != run.outcome:
-            return False
-    return True
+        if not suspects:
+            break
+        again = await _follow(runner, run, _first_step(run), MOST_TRIES + number)
+        unsteady = {difference.where for difference in compare(run, again, runner.domain.matcher)}
+        suspects = {key: text for key, text in suspects.items() if key.where not in unsteady}
+    return suspects
 
 
-def _differences(run: Run, again: Run, matcher: Matcher) -> dict[_Difference, str]:
-    """Each with a phrase for the user. Steps are compared by speaker, since calls may overlap."""
-    found: dict[_Difference, str] = {}
+async def _always(
+    runner: TaskRunner,
+    run: Run,
+    step: int,
+    suspects: _Differences,
+    compare: Callable[[Run, Run, Matcher], _Differences],
+    tries: range,
+) -> list[str]:
+    for number in tries:
+        if not suspects:
+            break
+        found = compare(run, await _follow(runner, run, step, number), runner.domain.matcher)
+        suspects = {key: text for key, text in suspects.items() if key in found}
+    return list(suspects.values())
+
+
+def _differences(run: Run, again: Run, matcher: Matcher) -> _Differences:
+    found: _Differences = {}
+    for where, old, before, after in _changed_steps(run, again, matcher):
+        if words := _words(before) ^ _words(after):
+            found[_Difference(where, words)] = _phrase(old, before, after, words)
     taped, live = _by_speaker(run), _by_speaker(again)
     for agent in taped | live:
-        for turn, (old, new) in enumerate(zip_longest(taped.get(agent, []), live.get(agent, []))):
-            where = f"{agent} {turn}"
-            if old is None or new is None:
-                counts = f"{len(live.get(agent, []))} times, and not {len(taped.get(agent, []))}"
-                found[_Difference(where, frozenset())] = f"{agent} acted {counts}"
-                break
-            before, after = _seen(old), _seen(new)
-            if before == after:
-                continue
-            before, after = matcher.masked(before), matcher.masked(after)
-            if words := _words(before) ^ _words(after):
-                verb = "read" if old.by_model else "said"
-                text = f"{agent} {verb} {_around(after, words)!r} in place of {_around(before, words)!r}"
-                found[_Difference(where, words)] = text
+        then, now = len(taped.get(agent, [])), len(live.get(agent, []))
+        if then != now:
+            where = f"{agent} {min(then, now)}"
+            found[_Difference(where, frozenset())] = f"{agent} acted {now} times, and not {then}"
     if again.outcome != run.outcome:
         said = " ".join(matcher.masked(again.feedback).split())[-_QUOTED:].rstrip(".")
         found[_VERDICT] = f"its {run.outcome} became {'an' if again.error else 'a'} {again.outcome}"
         if said:
             found[_VERDICT] += f" ({said})"
     return found
+
+
+def _missing_numbers(run: Run, again: Run, matcher: Matcher) -> _Differences:
+    found: _Differences = {}
+    for where, old, before, after in _changed_steps(run, again, matcher):
+        changed = _numbers(before) ^ _numbers(after)
+        phrase = _phrase(old, before, after, changed)
+        for number in sorted(changed & _numbers(before)):
+            found[_Difference(f"{where} {number}", frozenset())] = phrase
+    return found
+
+
+def _changed_steps(run: Run, again: Run, matcher: Matcher) -> Iterator[tuple[str, Entry, str, str]]:
+    """Each with its place, and with what was seen there before and after."""
+    live = _by_speaker(again)
+    for agent, steps in _by_speaker(run).items():
+        for turn, new in sorted(_paired(steps, live.get(agent, []), matcher).items()):
+            before, after = _seen(steps[turn]), _seen(new)
+            if before != after:
+                yield f"{agent} {turn}", steps[turn], matcher.masked(before), matcher.masked(after)
+
+
+def _paired(taped: list[Entry], live: list[Entry], matcher: Matcher) -> dict[int, Entry]:
+    """The live step for each turn of one speaker. Calls that overlap may come in another order."""
+
+    def asked(entry: Entry) -> str:
+        """A model's reply is the tape's, so it tells the step whatever the tools have said."""
+        if entry.by_model:
+            return entry.action.content
+        return matcher.mask(entry.request).digest if entry.request else ""
+
+    def words(entry: Entry) -> frozenset[str]:
+        return _words(matcher.masked(_seen(entry)))
+
+    likenesses: list[Callable[[Entry], object]] = [
+        lambda entry: (asked(entry), _seen(entry)),
+        lambda entry: (asked(entry), words(entry)),
+        asked,
+        lambda entry: None,
+    ]
+    pairs: dict[int, Entry] = {}
+    for likeness in likenesses:
+        waiting: dict[object, list[int]] = {}
+        for turn, entry in enumerate(taped):
+            if turn not in pairs:
+                waiting.setdefault(likeness(entry), []).append(turn)
+        left = []
+        for entry in live:
+            if turns := waiting.get(likeness(entry)):
+                pairs[turns.pop(0)] = entry
+            else:
+                left.append(entry)
+        live = left
+    return pairs
+
+
+def _phrase(entry: Entry, before: str, after: str, words: frozenset[str]) -> str:
+    verb = "read" if entry.by_model else "said"
+    return f"{entry.agent} {verb} {_around(after, words)!r} in place of {_around(before, words)!r}"
 
 
 def _by_speaker(run: Run) -> dict[str, list[Entry]]:
@@ -153,8 +247,12 @@ def _words(text: str) -> frozenset[str]:
     words = _WORD.findall(text)
     kept = {word for word in words if not any(map(str.isdigit, word)) and not _CALENDAR.fullmatch(word)}
     if len(words) <= _SHORT_RESULT:
-        kept |= {word for word in words if word.isdecimal()}
+        kept |= _numbers(text)
     return frozenset(kept)
+
+
+def _numbers(text: str) -> frozenset[str]:
+    return frozenset(word for word in _WORD.findall(text) if word.isdecimal())
 
 
 def _around(text: str, words: frozenset[str]) -> str:

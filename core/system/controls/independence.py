@@ -12,7 +12,8 @@ from itertools import pairwise
 
 import orjson
 
-from misstep.episodes.calls import LiveCalls, Sampler
+from misstep.episodes.calls import Draw, LiveCalls, Sampler
+from misstep.episodes.matching import Matcher
 from misstep.models.caller import Caller
 from misstep.models.protocols import PROTOCOLS
 from misstep.models.protocols.chat import make_request
@@ -112,7 +113,8 @@ async def variation(caller: Caller, sampler: Sampler, steps: Sequence[Entry]) ->
     requests = list(by_agent.values())[:_MOST_AGENTS]
     for request in requests:
         asked = await _ask(caller, model, request, _FEW_PAIRS)
-        if len(asked.replies) > 1 and not asked.differ:
+        # A long reply that never changes may be a guardrail's, and a few pairs may agree by chance.
+        if not asked.differ and (len(asked.replies) > 1 or openly.long):
             asked = await _ask(caller, model, request, _MANY_PAIRS)
         if asked.merged:
             return _repeats(f"models.{model} gives requests that arrive together one reply.")
@@ -122,10 +124,45 @@ async def variation(caller: Caller, sampler: Sampler, steps: Sequence[Entry]) ->
         return _repeats(f"models.{model} repeated its reply to an open question, though the seeds differed.")
     for request in requests:
         if await _varies_only_with_spacing(caller, model, request):
-            return _repeats(
-                f"models.{model} changes its reply with a prompt's spacing, but never with the seed."
-            )
+            return _by_spacing(model)
     return Variation(None, f"models.{model} gave only short replies, which always agreed.")
+
+
+def recited(
+    matcher: Matcher, sampler: Sampler, steps: Sequence[Entry], arm: Sequence[LiveCalls]
+) -> Request | None:
+    """The request of a step whose long reply came again, word for word, in every replay of the faulty arm."""
+    for entry in steps:
+        if entry.request and len(entry.action.reasoning + entry.action.content) >= _LONG_REPLY:
+            draw = Draw.of(matcher.mask(entry.request).digest, entry.action)
+            if arm and all(draw in calls.draws.get(sampler, ()) for calls in arm):
+                return entry.request
+    return None
+
+
+async def own_variation(caller: Caller, model: str, request: Request) -> Variation | None:
+    """Finds a cache that keeps an agent's requests but not the open question, which is short and is cut off.
+
+    Such a cache draws once for each spacing of the request, and then holds to each of those draws.
+    """
+    by_reply: dict[str, Request] = {}
+    for spaces in range(1, _RESPACINGS + 1):
+        respaced = _respaced(request, spaces)
+        reply = await _reply(caller, model, respaced)
+        if reply is not None:
+            by_reply.setdefault(reply, respaced)
+        if len(by_reply) == 2:
+            break
+    else:
+        return None
+    for reply, respaced in by_reply.items():
+        if (await _ask(caller, model, respaced, _OPEN_PAIRS)).replies != {reply}:
+            return None
+    return _by_spacing(model)
+
+
+def _by_spacing(model: str) -> Variation:
+    return _repeats(f"models.{model} changes its reply with a prompt's spacing, but never with the seed.")
 
 
 def _repeats(cause: str) -> Variation:

@@ -9,13 +9,20 @@ import orjson
 
 from misstep.episodes.calls import LiveCalls, Sampler, by_sampler
 from misstep.episodes.prefix import Fork
-from misstep.records import Action, Check, Entry, Run
+from misstep.records import Action, Check, Entry, Request, Run
 from misstep.records.ids import digest
 from misstep.records.tape import Tape
 from misstep.system.controls import model
 from misstep.system.controls.fork import check_fork, check_overlay, has_state, spread_steps
 from misstep.system.controls.grader import check_task
-from misstep.system.controls.independence import Variation, greedy, in_doubt, variation
+from misstep.system.controls.independence import (
+    Variation,
+    greedy,
+    in_doubt,
+    own_variation,
+    recited,
+    variation,
+)
 from misstep.system.runner import TaskRunner
 
 SUCCESSES_FORKED = 2
@@ -87,7 +94,7 @@ class Controls:
     async def after_trial(
         self, run: Run, step: int, fixed: Action, trial: str, arms: Sequence[Sequence[LiveCalls | None]]
     ) -> None:
-        """None stands for a replay of which the journal does not say how it was answered."""
+        """The faulty arm comes first. None is a replay whose answers the journal says nothing of."""
         steps = by_sampler(run.tape[step + 1 :])
         doubted: set[Sampler] = set()
         for arm in arms:
@@ -95,9 +102,9 @@ class Controls:
             if None in arm:
                 doubted |= steps.keys()
         for sampler in sorted(doubted):
-            await self._require(
-                (trial, sampler), partial(self._variation_now, sampler, steps.get(sampler, ()))
-            )
+            own = steps.get(sampler, ())
+            request = recited(self._runner.domain.matcher, sampler, own, [*filter(None, arms[0])])
+            await self._require((trial, sampler), partial(self._variation_now, sampler, own, request))
         await self.require_forks(run, [step])
         for success in self._successes:
             if step < len(success.tape) and success.tape[step].request:
@@ -174,8 +181,10 @@ class Controls:
             greedy(self._caller, sampler) or await self._first_variation(sampler, steps)
         )
 
-    async def _variation_now(self, sampler: Sampler, steps: Sequence[Entry]) -> Check:
-        """A cache may have been turned on since the worker first asked."""
+    async def _variation_now(
+        self, sampler: Sampler, steps: Sequence[Entry], doubted: Request | None
+    ) -> Check:
+        """A cache may have been turned on since the worker first asked, or may keep only some requests."""
         if found := greedy(self._caller, sampler):
             return self._independence(found)
         found = await self._first_variation(sampler, steps)
@@ -183,6 +192,10 @@ class Controls:
             if sampler not in self._asked_again:
                 self._asked_again[sampler] = await variation(self._caller, sampler, steps)
             found = self._asked_again[sampler]
+        if doubted and found.varies:
+            ask = partial(own_variation, self._caller, sampler.model, doubted)
+            agent = next(entry.agent for entry in steps if entry.request is doubted)
+            found = await self._caller.models.once((sampler, agent), ask) or found
         if found.varies is False:
             found = replace(found, remedy=found.remedy + _REDO)
         return self._independence(found)

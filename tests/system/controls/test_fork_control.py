@@ -6,6 +6,7 @@ import secrets
 import time
 from contextlib import nullcontext
 from functools import cache
+from itertools import count
 
 import pytest
 
@@ -23,6 +24,7 @@ from support.runner import ScriptedEngine, reference_to, requests_of
 from support.workspaces import needs_bubblewrap, write_task
 
 TASK = Task("t", "Go.", "42")
+CITIES = ("Oslo", "Lima")
 
 
 def in_turn(*steps):
@@ -185,6 +187,68 @@ def test_names_times_and_dice_that_differ_by_chance_raise_no_alarm():
     )
     found = label_here(runner, tasks=2)
     assert found.results("fork") == {"passed"} and set(found.steps) == {2}
+
+
+def test_a_rare_result_of_a_random_tool_raises_no_alarm():
+    days = count()
+    weather = misstep.tool(lambda: "sunny" if next(days) % 10 else "rainy")
+    runner = agent_with({"weather": weather}, in_turn(call("weather"), guess), tools="taped")
+    assert asyncio.run(check_fork(runner, systems.rollout(runner), 0)).result == "passed"
+
+
+def test_workers_that_come_in_another_order_raise_no_alarm():
+    order = ["Oslo", "Lima"]
+
+    @misstep.tool
+    def look_up(city):
+        return f"{city} is large."
+
+    async def run(task, base_url):
+        async def work(city):
+            await asyncio.sleep(0.02 * order.index(city))
+            await systems.ask_async(base_url, "worker", city)
+            return look_up(city)
+
+        await systems.ask_async(base_url, "lead", task.question)
+        return await systems.ask_async(base_url, "lead", " ".join(await asyncio.gather(*map(work, CITIES))))
+
+    runner = systems.runner_of(run, systems.echo, task=TASK, recipe=QUIET, tools="taped")
+    first = systems.rollout(runner)
+    order.reverse()
+    assert asyncio.run(check_fork(runner, first, 0)).result == "passed"
+
+
+def test_a_number_that_a_fork_loses_is_caught_in_a_long_result():
+    cart = []
+
+    @misstep.tool
+    def add():
+        cart.append("book")
+        return "ok"
+
+    @misstep.tool
+    def look():
+        return "ok"
+
+    @misstep.tool
+    def total():
+        return f"Thank you for your order. The number of books in your cart is {len(cart)} today."
+
+    def report(rng, results):
+        return "Answer: 0" if " 0 " in results[-1] else guess(rng, results)
+
+    script = in_turn(call("add"), call("add", "look"), call("total"), report)
+    keys = {"tools": "taped", "reset": lambda task: cart.clear(), "parallel": 1}
+    found = label_here(agent_with({"add": add, "look": look, "total": total}, script, **keys), tasks=3)
+    assert set(found.steps) <= {6}
+    assert "cart is 1 today" in found.failure("fork").detail
+
+
+def test_a_number_that_counts_up_with_every_call_raises_no_alarm():
+    tickets = count(1001)
+    report = misstep.tool(lambda: f"Thank you for your report. It was filed as ticket {next(tickets)} today.")
+    runner = agent_with({"report": report}, in_turn(call("report"), call("report"), guess), tools="taped")
+    assert asyncio.run(check_fork(runner, systems.rollout(runner), 2)).result == "passed"
 
 
 def test_the_control_calls_no_model_and_journals_nothing():

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import random
+import re
 from itertools import count, cycle
 
 import pytest
@@ -10,7 +11,7 @@ import pytest
 from misstep.records import Task
 from support import sums, systems
 from support.controlled import QUIET, by_prompt, cached, coin, label_here, label_served
-from support.runner import make_runner, requests_of
+from support.runner import chain_of, make_runner, requests_of, speaker
 from support.server import is_open_question
 
 
@@ -151,3 +152,41 @@ def test_a_greedy_agent_right_after_the_fork_is_one_draw():
 def test_a_greedy_agent_before_the_culprit_costs_no_label():
     found = label_here(own_agents([0, 0.7, 0.7]), tasks=2)
     assert set(found.steps) == {2}
+
+
+def wordy(body):
+    if is_open_question(body):
+        return coin(body)
+    return f"I went through all of the crates in the yard twice, and I am sure of this.\n{coin(body)}"
+
+
+def test_a_cache_that_keeps_only_long_prompts_is_caught():
+    proxy = cached(wordy)
+    found = label_served(lambda body: wordy(body) if is_open_question(body) else proxy(body), tasks=6)
+    assert set(found.steps) <= {2}
+    assert "spacing" in found.failure("independence").detail
+
+
+def test_a_long_reply_that_an_honest_model_always_gives_raises_no_alarm():
+    def sure(body):
+        if is_open_question(body) or speaker(body)[0] == "first":
+            return coin(body)
+        even = int(re.search(r"\d+", speaker(body)[1][0])[0]) % 2 == 0
+        return (
+            f"I went through all of the crates in the yard twice, and I am sure.\nAnswer: {42 if even else 7}"
+        )
+
+    found = label_served(sure, domain=chain_of("first", "last") | {"rollouts": 4}, faults=())
+    assert set(found.steps) == {0} and found.results("independence") == {"passed"}
+
+
+def test_a_server_that_turns_the_open_question_away_at_length_raises_no_alarm():
+    calls = count()
+
+    def guarded(body):
+        if is_open_question(body):
+            return "I am sorry, but I can only help with questions about crates and how to count them all."
+        return "Answer: 7" if next(calls) % 12 < 11 else "Answer: 42"
+
+    found = label_served(guarded, tasks=1, domain=chain_of("last") | {"rollouts": 2}, faults=())
+    assert found.results("independence") == {"passed"}
