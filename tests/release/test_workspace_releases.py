@@ -23,7 +23,7 @@ from misstep.execution.build import Build
 from misstep.labelling.job import RecipeDomain
 from misstep.labelling.project import Partition
 from misstep.labelling.stages.base import StageOutput
-from misstep.models.journalling import JournalBatch, Outbox, Scope
+from misstep.models.journalling import JournalBatch, Scope
 from misstep.pipelines.projects import load_project
 from misstep.records.compression import compress
 from misstep.records.errors import InputError
@@ -85,27 +85,14 @@ def write_project(folder, url=releases.NO_SERVER, tasks=("Answer.",), domain=Non
 def built(tmp_path_factory):
     """One failed run, whose first command wrote a key. The release is a copy, with no journal beside it."""
     folder = tmp_path_factory.mktemp("built")
-    recipe, outbox, land = (
-        write_project(folder, tasks=["Keep the key."], domain={"rollouts": 1}),
-        Outbox(),
-        releases._land,
-    )
+    recipe = write_project(folder, tasks=["Keep the key."], domain={"rollouts": 1})
     asked = []
 
     def slips_once(body):
         asked.append(body)
         return f"bash({WRONG})" if len(asked) == 2 else script(body).replace(WRONG, COMMANDS[1])
 
-    def land_with_blobs(build, *arguments):
-        land(build, *arguments)
-        with closing(Journal(build.out / "journal.sqlite")) as journal:
-            journal.write(outbox.batch)
-
-    with pytest.MonkeyPatch.context() as patch:
-        models = releases.Models
-        patch.setattr(releases, "Models", lambda by_name: models(by_name, outbox=outbox))
-        patch.setattr(releases, "_land", land_with_blobs)
-        release = releases.release_of(recipe, folder / "out", slips_once)
+    release = releases.release_of(recipe, folder / "out", slips_once)
     return recipe, Release.open(shutil.copytree(release.path, folder / "copy"))
 
 

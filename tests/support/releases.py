@@ -1,23 +1,21 @@
 """Real releases from the scripted model: the product's stages, in this process, without Ray or Dagster."""
 
-import asyncio
-from contextlib import AsyncExitStack, closing
+from contextlib import closing
 
 from misstep.execution.build import Build
-from misstep.labelling.job import RecipeDomain, RecipeRunner
+from misstep.execution.executor import Job, Variant
+from misstep.execution.in_process import InProcess
+from misstep.execution.pool import Pool
+from misstep.execution.progress import Progress
 from misstep.labelling.project import Partition
 from misstep.labelling.stages import STAGES
-from misstep.models.caller import Caller, Model, Models
-from misstep.models.journalling import JournalBatch
-from misstep.models.preflight import api_key
-from misstep.models.slots import Slots
+from misstep.models.journalling import JournalBatch, Scope
 from misstep.pipelines.projects import load_project
 from misstep.release.assemble import assemble, promote
 from misstep.storage.drafts import draft_stage
-from misstep.storage.journal import Journal
 from support import sums
 from support.cli import misstep, write_recipe
-from support.endpoints import connected
+from support.in_process import OnEngine
 from support.runner import ScriptedEngine, all_stages
 from support.server import ScriptedServer
 
@@ -39,30 +37,32 @@ def release_of(recipe_path, out, script=sums.script):
         return promote(assemble(build), out)
 
 
+async def _all_stages(runner, inputs):
+    return await all_stages(runner)
+
+
 def _land(build, partition, script):
     if "labels" in build.store.settled(partition):
         return
-    recipe = build.project.recipe
-    domain = RecipeDomain(partition.domain, recipe, build.project.folder)
-
-    models = Models({})
+    variants = [Variant(build.project.recipe, build.project.folder)]
+    executor = InProcess(variants, Progress())
+    if script:
+        executor = OnEngine(variants, Progress(), engine=ScriptedEngine(script))
 
     async def play():
-        async with AsyncExitStack() as held:
-            for name, spec in recipe.models.items():
-                models.by_name[name] = (
-                    Model(spec, ScriptedEngine(script), Slots(64))
-                    if script
-                    else await held.enter_async_context(connected(spec, api_key(name, spec), name=name))
-                )
-            return [
-                await all_stages(RecipeRunner(domain, task, Caller(models)))
-                for task in build.project.tasks_of(partition)
-            ]
+        # Only what a release reads is kept, so that a later build finds no reply in the journal.
+        write = pool.journal.write
+        pool.journal.write = lambda batch: write(
+            JournalBatch(branches=batch.branches, blobs=batch.blobs, blob_owners=batch.blob_owners)
+        )
+        tasks = build.project.tasks_of(partition)
+        return [
+            await pool.run(Job(_all_stages, "", partition.domain, task, None, Scope(), 0)) for task in tasks
+        ]
 
-    done = asyncio.run(play())
-    with closing(Journal(build.store.journal)) as journal:
-        journal.write(JournalBatch(branches=models.outbox.batch.branches))
+    with closing(Pool(executor, build.store.journal)) as pool:
+        pool.start()
+        done = pool.wait(pool.spawn(play()))
     build.store.land(partition, "tasks", build.draft(partition, "tasks", "run"))
     for name in STAGES:
         outputs = (each[name] for each in done)
