@@ -31,6 +31,7 @@ from misstep.user_code.waiting import wait_for
 
 Function = Callable[..., Any]
 MOST_TIMES = 10_000
+_RECIPE_KEYS = {"tasks", "traces", "system", "faults", "depends_on", "model_names"}
 
 
 class System:
@@ -54,6 +55,10 @@ class System:
         seed: int | None = None,
         **settings: Any,
     ) -> None:
+        if not (callable(run) or isinstance(run, str)):
+            raise InputError("System: expected a function `run(task, base_url)` as the first argument.")
+        if misplaced := _RECIPE_KEYS & settings.keys():
+            raise InputError(f"System: `{min(misplaced)}` is for a recipe's domain.")
         self._functions: dict[str, Function] = {}
         given = {"system": run, "grader": grader, "environment": environment, "tools": tools, **settings}
         keys = {key: self._named(key, value) for key, value in given.items()}

@@ -206,6 +206,8 @@ def test_an_agent_that_raises_gives_a_run_that_says_so(server):
         ({"tools": None}, "tools: live"),
         ({"model": {"url": "localhost", "model": "m"}}, "model: url: expected a URL"),
         ({"model": "gpt"}, "expected a dict"),
+        ({"model_names": {"a": "b"}}, "`model_names` is for a recipe"),
+        ({"run": None}, "expected a function"),
         ({"max_step": 3}, "Did you mean 'max_steps'"),
     ],
 )
@@ -275,3 +277,37 @@ def test_ctrl_c_stops_a_script_that_waits_for_its_model(server):
             time.sleep(0.01)
         script.send_signal(signal.SIGINT)
         assert script.communicate(timeout=60)[1].endswith(b"KeyboardInterrupt\n")
+
+
+ASYNC_CLIENT = """
+import sys
+import misstep
+from langchain_openai import ChatOpenAI
+
+async def run(task, base_url):
+    return (await ChatOpenAI(base_url=base_url, api_key="none", model="m").ainvoke(task.question)).content
+
+system = misstep.System(run, model={"url": sys.argv[1], "model": sys.argv[2]}, grader="exact", tools="live")
+first = system.run(misstep.Task("t", "kilometres", "42"))
+for _ in range(4):
+    assert {run.outcome for run in system.replay(first, 0, times=40)} == {"success"}
+"""
+
+
+def test_an_async_client_that_is_never_closed_prints_nothing(server):
+    done = subprocess.run([sys.executable, "-c", ASYNC_CLIENT, server.url, MODEL], capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_a_key_that_a_saved_run_hides_is_no_difference(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("SHELF_API_KEY", key := "opaque" + "x7" * 12)
+
+    def run(task, base_url):
+        plan = systems.ask(base_url, "planner", task.question)
+        misstep.tool(lambda: f"Opened with {key}")()
+        return systems.ask(base_url, "solver", plan)
+
+    failure_of(system_on(server, run, tools="taped")).save(tmp_path / "run.json")
+    monkeypatch.delenv("SHELF_API_KEY")
+    found = system_on(server, run, tools="taped").explain(misstep.Run.load(tmp_path / "run.json"))
+    assert (found.decisive_step, found.detail) == (0, None)

@@ -40,6 +40,7 @@ class Gateway:
         app.router.add_route("*", "/{token}/v1/agents/{agent}/{path:.*}", self._handle)
         app.router.add_route("*", "/{token}/v1/{path:.*}", self._handle)
         app.router.add_route("*", "/{token}/{path:.*}", self._handle)
+        app.on_response_prepare.append(_close_afterwards)
         runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
         await runner.setup()
         self._runner.set_result(runner)
@@ -150,6 +151,12 @@ class _Call:
         agent = request.match_info.get("agent") or (header and unquote(header))
         action = await session.reply(body, answer.request, agent)
         return action if self._streamed else answer.whole(action)
+
+
+async def _close_afterwards(request: web.Request, response: web.StreamResponse) -> None:
+    """Each episode has an event loop of its own, and a connection that a client keeps would outlive it."""
+    response.force_close()
+    response.headers["Connection"] = "close"
 
 
 def _models(session: Session) -> web.Response:

@@ -11,6 +11,7 @@ from misstep.episodes.matching import Matcher
 from misstep.records import Check, Entry, Run
 from misstep.records.errors import RunError
 from misstep.records.ids import digest
+from misstep.records.scrub import KEY
 from misstep.system.domain import Domain
 from misstep.system.runner import TaskRunner
 
@@ -185,7 +186,8 @@ def _changed_steps(run: Run, again: Run, matcher: Matcher) -> Iterator[tuple[str
     for agent, steps in _by_speaker(run).items():
         for turn, new in sorted(_paired(steps, live.get(agent, []), matcher).items()):
             before, after = _seen(steps[turn]), _seen(new)
-            if before != after:
+            # A released tape hides its keys, and the live one may be a key that is no longer known.
+            if before != after and KEY not in before:
                 yield f"{agent} {turn}", steps[turn], matcher.masked(before), matcher.masked(after)
 
 
