@@ -233,6 +233,18 @@ def test_a_build_that_was_cut_short_keeps_its_runs_and_its_votes(tmp_path):
     assert not [body for body in requests if "response_format" in body and not sums.is_explainer(body)]
 
 
+def test_journalled_episodes_are_not_played_again(tmp_path):
+    folder = copy_of("format_2_reviewed", tmp_path)
+    with closing(sqlite3.connect(folder / "journal.sqlite")) as journal, journal:
+        journal.execute("DELETE FROM results")
+        journal.execute("DELETE FROM calls")
+    quiet = {"inject": {"per_success": 0}, "replay": {"repairs": []}, "judges": {"models": []}, "review": None}
+    edit(folder, lambda recipe: recipe.update(quiet))
+    release, requests = built(folder)
+    assert requests == []
+    assert rows(release, "successes", "id", "steps") == rows(folder / "release", "successes", "id", "steps")
+
+
 def test_partitions_without_their_journal_keep_their_branches_and_their_provenance(tmp_path):
     folder = copy_of("format_2", tmp_path)
     edit(folder, lambda recipe: recipe["domains"].pop("repo"))
