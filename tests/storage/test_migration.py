@@ -199,7 +199,7 @@ def test_labels_on_cached_verdicts_are_unresolved_with_their_evidence_until_they
     assert rows(built(folder)[0], "failures", "id") == rows(folder / "release", "failures", "id")
 
 
-@pytest.mark.parametrize("fixture", ["format_1", "format_2_reviewed"])
+@pytest.mark.parametrize("fixture", ["format_1", pytest.param("format_2_reviewed", marks=pytest.mark.slow)])
 def test_a_migration_by_the_wrong_recipe_loses_nothing(tmp_path, fixture):
     folder = copy_of(fixture, tmp_path)
     edit(folder, lambda recipe: recipe.update(seed=5))
@@ -238,7 +238,12 @@ def test_journalled_episodes_are_not_played_again(tmp_path):
     with closing(sqlite3.connect(folder / "journal.sqlite")) as journal, journal:
         journal.execute("DELETE FROM results")
         journal.execute("DELETE FROM calls")
-    quiet = {"inject": {"per_success": 0}, "replay": {"repairs": []}, "judges": {"models": []}, "review": None}
+    quiet = {
+        "inject": {"per_success": 0},
+        "replay": {"repairs": []},
+        "judges": {"models": []},
+        "review": None,
+    }
     edit(folder, lambda recipe: recipe.update(quiet))
     release, requests = built(folder)
     assert requests == []
@@ -259,7 +264,7 @@ class Killed(BaseException):
     pass
 
 
-@pytest.mark.parametrize("every", [7, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("every", [13, pytest.param(1, marks=pytest.mark.slow)])
 def test_a_migration_that_is_killed_at_any_write_carries_on(tmp_path, monkeypatch, every):
     def labels(folder):
         store = migrated(folder).store
