@@ -125,6 +125,8 @@ class Engine:
 
     async def complete(self, request, seed, usage):
         Engine.calls += 1
+        # Only the chat protocol sends a seed.
+        seed = seed or 0
         rng, seen = random.Random(seed), " ".join(message.text for message in request.messages)
         if "json_schema" in json.dumps(write_request(request)):
             reply = {"step": rng.randrange(2), "decisive": True, "mode": "wrong_value"}
@@ -173,11 +175,8 @@ REBUILT = [
     *of("team", "repairs", {"replay.repairs": ["sibling"], "replay.max_search": 64}),
     *of("hasty", "repairs", {"replay.effort": "thorough"}),
     *of("analyzer", "repairs", {"replay.analyzer": "large", "judges.window": 1000}),
-    *of(
-        "team",
-        "replays",
-        {"replay.alpha": 0.01, "replay.min_effect": 0.9, "replay.max_runs": 5, "replay.explainer": "large"},
-    ),
+    *of("team", "repairs", {"replay.alpha": 0.01, "replay.min_effect": 0.9, "replay.max_runs": 5}),
+    *of("team", "replays", {"replay.explainer": "large"}),
     *of("team", "votes", {"judges.models": ["small", "large"]}),
     Change("team", {"judges.models": [{"model": "small", "protocol": "stepwise"}]}, "votes"),
     *of("traces", "votes", {"judges.max_tokens": 99, "judges.models": [{"model": "large"}]}),
