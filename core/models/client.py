@@ -136,7 +136,7 @@ class Client:
     def wrong_key(self, status: int) -> InputError:
         """The server's own words are left out: they often quote part of the key."""
         variable = self.spec.api_key_env
-        fix = f"Check ${variable}." if variable else "Name the variable that holds it in api_key_env."
+        fix = f"Check ${variable}." if variable else "Name its variable in api_key_env, or in --api-key-env."
         return InputError(f"{self._where} wants a valid API key (HTTP {status}). {fix}")
 
     async def close(self) -> None:

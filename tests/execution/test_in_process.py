@@ -98,7 +98,12 @@ def test_two_folders_keep_their_modules_files_and_state_through_a_budget_and_ctr
 
         write_agent(tmp_path / "new", "Check.", server.url)
         server.latency, asked = 0.5, len(server.requests)
-        running = subprocess.Popen([MISSTEP, *map(str, command)], stderr=subprocess.PIPE, text=True)
+        running = subprocess.Popen(
+            [MISSTEP, *map(str, command)],
+            stderr=subprocess.PIPE,
+            text=True,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
         while len(server.requests) == asked and running.poll() is None:
             time.sleep(0.05)
         running.send_signal(signal.SIGINT)

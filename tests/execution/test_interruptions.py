@@ -99,7 +99,7 @@ def test_a_torn_file_unsettles_its_stage_and_what_follows(tmp_path):
         ),
         ({"judges": {"models": ["worker"]}}, "tasks rollouts injections repairs replays"),
         ({"inject": {"faults": ["wrong_number"]}}, "tasks rollouts repairs"),
-        ({"replay": {"alpha": 0.01}}, "tasks rollouts injections repairs votes"),
+        ({"replay": {"alpha": 0.01}}, "tasks rollouts injections votes"),
         ({"model": {"temperature": 1}}, "tasks"),
         ({"domain": {"team": "solo"}}, "tasks"),
     ],

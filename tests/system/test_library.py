@@ -18,6 +18,7 @@ import pytest
 import misstep
 from support import systems
 from support.controlled import cached
+from support.processes import started, wait_for
 from support.server import MODEL, ScriptedServer, festival, is_open_question
 
 TASK = misstep.Task("race", "How long is the race, in kilometres?", "42")
@@ -267,16 +268,13 @@ def test_a_script_needs_no_heavy_library_and_writes_no_file(server, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_ctrl_c_stops_a_script_that_waits_for_its_model(server):
+def test_ctrl_c_stops_a_script_that_waits_for_its_model(server, tmp_path):
     server.latency = 600
-    with subprocess.Popen(
-        [sys.executable, "-c", SCRIPT, server.url, MODEL], stderr=subprocess.PIPE
-    ) as script:
-        while not server.requests:
-            assert script.poll() is None
-            time.sleep(0.01)
+    with started(server.url, MODEL, log=tmp_path / "log", program=(sys.executable, "-c", SCRIPT)) as script:
+        wait_for(lambda: server.requests)
         script.send_signal(signal.SIGINT)
-        assert script.communicate(timeout=60)[1].endswith(b"KeyboardInterrupt\n")
+        script.wait(60)
+    assert (tmp_path / "log").read_text().endswith("KeyboardInterrupt\n")
 
 
 ASYNC_CLIENT = """
