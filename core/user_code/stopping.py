@@ -38,8 +38,7 @@ class Stoppable:
             with self._lock:
                 self._thread = None
                 _stopping.pop(self, None)
-                # One that has been sent and has not arrived must not reach the thread's next function.
-                _raise_in(threading.get_ident(), None)
+            _let_it_arrive()
 
     def stop(self) -> None:
         """Returns at once. The function is stopped if it has not ended after a moment."""
@@ -68,11 +67,16 @@ def any_stuck() -> bool:
     )
 
 
-def _raise_in(thread: int, error: type[BaseException] | None) -> None:
+def _raise_in(thread: int, error: type[BaseException]) -> None:
     """Python raises it before that thread's next instruction."""
-    ctypes.pythonapi.PyThreadState_SetAsyncExc(
-        ctypes.c_ulong(thread), ctypes.py_object(error) if error else None
-    )
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(error))
+
+
+def _let_it_arrive() -> None:
+    """Entering any function raises an error that has been sent, so it cannot reach the thread's next job.
+
+    Withdrawing it instead would hang Python 3.11 under a debugger, a profiler or coverage.
+    """
 
 
 def _kill_awaited_program(thread: int) -> None:

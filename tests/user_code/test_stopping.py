@@ -75,3 +75,20 @@ def test_one_that_waits_in_native_code_is_reported_and_runs_no_further_line():
         wait_for(stopping.any_stuck, 10)
     wait_for(lambda: not stopping.any_stuck(), 10)
     assert went_on == []
+
+
+TRACED = """
+import threading
+from misstep.user_code.threads import UserThread
+
+threading.settrace(lambda *_: None)
+thread = UserThread()
+print([thread.start(lambda: 1).result() for _ in range(2)])
+"""
+
+
+def test_functions_return_under_a_debugger_or_coverage():
+    done = subprocess.run(
+        [sys.executable, "-c", TRACED], capture_output=True, text=True, timeout=60, check=True
+    )
+    assert done.stdout == "[1, 1]\n"
