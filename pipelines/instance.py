@@ -3,10 +3,12 @@
 import logging
 import os
 import re
+import shutil
 import socket
 from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 import psutil
@@ -53,6 +55,8 @@ def open_instance(out: Path) -> "dg.DagsterInstance":
     logging.getLogger("alembic").setLevel(logging.ERROR)
     home = dagster_home(out)
     try:
+        if not (home / "history").exists():
+            _create_databases(home)
         return dg.DagsterInstance.from_config(str(home))
     except Exception as error:  # YAML's, Dagster's, an import's or any database driver's.
         listed = error.errors if isinstance(error, dg.DagsterInvalidConfigError) else []
@@ -62,6 +66,19 @@ def open_instance(out: Path) -> "dg.DagsterInstance":
         raise InputError(
             f"{home.resolve() / 'dagster.yaml'}: Dagster cannot open its instance: {cause[:500]}"
         ) from None
+
+
+def _create_databases(home: Path) -> None:
+    """Dagster never finishes a database that a kill left half made, so each is moved in whole."""
+    import dagster as dg
+
+    with TemporaryDirectory(prefix=".draft", dir=home) as draft:
+        shutil.copy(home / "dagster.yaml", draft)
+        dg.DagsterInstance.from_config(draft).dispose()
+        for name in ("schedules", "history"):
+            # Another process may have been first, and settings may keep the databases elsewhere.
+            with suppress(OSError):
+                Path(draft, name).rename(home / name)
 
 
 def process_tags() -> dict[str, str]:

@@ -178,7 +178,7 @@ def test_a_budget_stops_cleanly_and_a_larger_one_carries_on_to_the_target(tmp_pa
         keys = {"model": {"concurrency": 2}, "batch_size": 3, "labels": 9}
         recipe = write_recipe(tmp_path, server.url, 30, budget={"tokens": 1200}, **keys)
         assert "budget is spent" in misstep("build", recipe, "--out", tmp_path / "out").output
-        assert 80 <= len(server.requests) <= 82
+        assert 80 <= len(server.requests) + server.open_questions <= 82
         write_recipe(tmp_path, server.url, 30, budget={"tokens": 10**6}, **keys)
         misstep("build", recipe, "--out", tmp_path / "out")
     counts = manifest(tmp_path / "out" / "latest")["counts"]
