@@ -85,7 +85,7 @@ def test_validate_and_verify_need_only_the_release(built, server):
     assert "is valid" in misstep("validate", release).output
     old_seeds = {entry["seed"] for tape in rows(release, "tapes") for entry in tape["tape"]}
     server.requests.clear()
-    refused = misstep("verify", release, env=ENV, status=1)
+    refused = misstep("verify", release, env=ENV, status=2)
     assert "--api-key-env" in refused.stderr and KEY not in refused.output
     flags = ["--json", "--runs", 6, "--min-share", 1, "--api-key-env", "PLUM_KEY"]
     server.script = lambda body: "Answer: 0" if "3 crates of 11" in str(body) else sums.script(body)
