@@ -1,6 +1,7 @@
 import json
 import random
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -125,6 +126,12 @@ def test_a_ranker_is_trained_measured_and_run(no_torch, copies, tmp_path, capsys
     assert (found.step, found.notes) == (None, {"abstention": "no_agent_step"})
     with pytest.raises(InputError, match="at least 64 tokens"):
         diagnose([copies.path], str(tmp_path / "tracer"), max_tokens=10)
+
+
+def test_a_ranker_that_6edb4bd_stored_names_the_same_steps(no_torch, copies):
+    """That commit trained it on `copies`, with the blank encoder."""
+    lines = misstep.diagnose(copies, Path(__file__).parents[1] / "fixtures" / "format_2_ranker")
+    assert [line["step"] for line in lines] == [miscopied(index)["decisive_step"] for index in range(20, 26)]
 
 
 def test_labels_that_are_left_out_are_counted_aloud(no_torch, tmp_path, capsys):
