@@ -1,7 +1,6 @@
 """The Dagster instance that lives in an output folder."""
 
 import logging
-import os
 import re
 import shutil
 import socket
@@ -12,8 +11,8 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 import psutil
-from platformdirs import user_cache_path
 
+from misstep.records.cache import cache_folder
 from misstep.records.errors import InputError
 from misstep.records.ids import digest
 from misstep.storage.files import explained_writes, write_text
@@ -36,7 +35,7 @@ def dagster_home(out: Path) -> Path:
 
 def _plain_link_to(home: Path) -> Path:
     """Dagster puts its folder's path into glob patterns and database URLs, and escapes nothing."""
-    cache = Path(os.environ.get("MISSTEP_CACHE") or user_cache_path("misstep")).absolute()
+    cache = cache_folder().absolute()
     if not _PLAIN_PATH.fullmatch(str(cache)):
         raise InputError(
             f"Dagster cannot use a path with any of [ * ? # %, which both {home} and {cache} have. "

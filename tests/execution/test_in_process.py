@@ -3,8 +3,6 @@
 import json
 import os
 import signal
-import subprocess
-import time
 
 import pytest
 
@@ -16,7 +14,8 @@ from misstep.recipe.load import load_recipe
 from misstep.records import Task
 from misstep.records.errors import MisstepError
 from support import fake_vllm
-from support.cli import MISSTEP, misstep, write_recipe
+from support.cli import misstep, write_recipe
+from support.processes import started, wait_for
 from support.releases import NO_SERVER, release_of, scripted_release
 from support.server import MODEL, ScriptedServer
 from support.weaknesses import ONLY_NATURAL
@@ -98,16 +97,11 @@ def test_two_folders_keep_their_modules_files_and_state_through_a_budget_and_ctr
 
         write_agent(tmp_path / "new", "Check.", server.url)
         server.latency, asked = 0.5, len(server.requests)
-        running = subprocess.Popen(
-            [MISSTEP, *map(str, command)],
-            stderr=subprocess.PIPE,
-            text=True,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-        )
-        while len(server.requests) == asked and running.poll() is None:
-            time.sleep(0.05)
-        running.send_signal(signal.SIGINT)
-        said = running.communicate(timeout=60)[1]
+        with started(*command, log=tmp_path / "log") as running:
+            wait_for(lambda: len(server.requests) > asked or running.poll() is not None)
+            running.send_signal(signal.SIGINT)
+            running.wait(60)
+        said = (tmp_path / "log").read_text()
         assert "the same command carries on" in said and "Traceback" not in said
 
         server.latency = 0

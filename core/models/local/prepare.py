@@ -9,9 +9,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from filelock import FileLock
-from platformdirs import user_cache_path
 
 from misstep.processes.supervisor import Guarded, supervise
+from misstep.records.cache import cache_folder
 from misstep.records.errors import InputError, MisstepError
 from misstep.records.ids import digest
 
@@ -35,7 +35,7 @@ def prepare_model(model: str, folder: Path, say: Callable[[str], None]) -> Path:
     if on_disk and (source.is_file() or (source / "openvino_model.xml").is_file()):
         return source
     stamp = sorted((file.name, file.stat().st_mtime_ns) for file in source.iterdir()) if on_disk else model
-    cache = Path(os.environ.get("MISSTEP_CACHE") or user_cache_path("misstep")) / "models"
+    cache = cache_folder() / "models"
     target = cache / f"{source.name}-{digest(stamp, CONVERTER_VERSION)[:8]}"
     cache.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{target}.lock"):
