@@ -24,9 +24,11 @@ class Measured:
     def __str__(self) -> str:
         calls, span = self.server["calls"], self.server["span"]
         busy = f", server {self.server['busy']:.1%} busy" if self.server["busy"] else ""
+        after_last = self.seconds - self.to_first - span
         return (
-            f"{calls:,} calls at {calls / span:.1f}/s{busy}; first request after {self.to_first:.1f} s;"
-            f" {self.seconds:.0f} s in all, {self.cpu:.1f} s of CPU, {self.megabytes:,.0f} MB"
+            f"{calls:,} calls at {calls / span:.1f}/s{busy}; {self.to_first:.1f} s before the first request,"
+            f" {after_last:.1f} s after the last; {self.seconds:.0f} s in all, {self.cpu:.1f} s of CPU,"
+            f" {self.megabytes:,.0f} MB at the peak"
         )
 
 

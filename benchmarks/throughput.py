@@ -1,10 +1,10 @@
 """How full Misstep keeps a simulated server, and what that costs the client.
 
     python benchmarks/throughput.py rollouts   2,000 episodes of 4 calls, beside the peers (needs uv)
-    python benchmarks/throughput.py build      a whole build of 1,200 eight-step tasks
-    python benchmarks/throughput.py scale      10,000 ten-step rollouts with no latency, then one more batch
+    python benchmarks/throughput.py build      a build of 1,200 eight-step tasks, with no judges or injections
+    python benchmarks/throughput.py scale      100,000 ten-step rollouts with no latency, then one more batch
 
---size sets the number of episodes, tasks or rollouts.
+--size sets the number of episodes, tasks or rollouts. --full gives `build` its judges and injections.
 """
 
 import argparse
@@ -24,7 +24,8 @@ from simulated_server import SLOTS, simulated_server
 HERE = Path(__file__).resolve().parent
 MISSTEP = str(Path(sys.executable).with_name("misstep"))
 UV = shutil.which("uv") or str(HERE.parent / ".uv/bin/uv")
-ROLLOUTS_ONLY = {"inject": {"per_success": 0}, "replay": {"repairs": []}, "judges": {"models": []}}
+SEARCHES_ONLY = {"inject": {"per_success": 0}, "judges": {"models": []}}
+ROLLOUTS_ONLY = SEARCHES_ONLY | {"replay": {"repairs": []}}
 FEW, BATCH = 20, 500
 
 
@@ -78,31 +79,24 @@ def scale(rollouts: int) -> None:
     with tempfile.TemporaryDirectory() as scratch, simulated_server(0) as url:
         for name, tasks in (("whole", rollouts // 4), ("one more batch", rollouts // 4 + BATCH)):
             measured = build(url, Path(scratch), tasks, 10, 4, **ROLLOUTS_ONLY)
-            print(f"{name}: {measured}\n  {job_times(Path(scratch))}", flush=True)
-
-
-def job_times(folder: Path) -> str:
-    """The last release, and the batch that was labelled just before it, by Dagster's own records."""
-    import dagster as dg
-
-    with dg.DagsterInstance.from_config(str(folder / "out" / "dagster")) as instance:
-        release, batch = (run.end_time - run.start_time for run in instance.get_run_records(limit=2))
-    return f"the last batch's stages took {batch:.1f} s, and the release {release:.1f} s"
+            print(f"{name}: {measured}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Measure Misstep against a simulated server.")
     parser.add_argument("what", choices=["rollouts", "build", "scale"])
     parser.add_argument("--size", type=int)
+    parser.add_argument("--full", action="store_true")
     parser.add_argument("--peers", nargs="*", default=["aiohttp", "datatrove", "curator"])
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     if arguments.what == "rollouts":
         compare_rollouts(arguments.size or 2000, arguments.peers, arguments.repeats)
     elif arguments.what == "build":
-        print(afresh(partial(build, steps=8, rollouts=1), arguments.size or 1200))
+        keys = {} if arguments.full else SEARCHES_ONLY
+        print(afresh(partial(build, steps=8, rollouts=1, **keys), arguments.size or 1200))
     else:
-        scale(arguments.size or 10_000)
+        scale(arguments.size or 100_000)
 
 
 if __name__ == "__main__":
