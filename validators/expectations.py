@@ -1,34 +1,13 @@
 """Runs a Great Expectations suite on Arrow data."""
 
-import logging
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from misstep.models.telemetry import turn_off_telemetry
+from misstep.validators.suite_process import Rule, judge
 
 BATCH_ROWS = 200_000
-Rule = tuple[str, dict[str, Any]]
-"""The name of an expectation class, and its arguments. Inert, so that the library loads only when needed."""
-
-
-@cache
-def _library() -> tuple[Any, Any]:
-    turn_off_telemetry()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        import great_expectations as gx
-        from great_expectations.data_context.types.base import ProgressBarsConfig
-
-    logging.getLogger("great_expectations").setLevel(logging.ERROR)
-    context = gx.get_context(mode="ephemeral")
-    context.variables.progress_bars = ProgressBarsConfig(globally=False)
-    asset = context.data_sources.add_pandas("misstep").add_dataframe_asset("rows")
-    return gx, asset.add_batch_definition_whole_dataframe("batch")
 
 
 def columns_read(rules: Sequence[Rule]) -> set[str]:
@@ -58,23 +37,8 @@ def batched(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
 
 def unmet(name: str, rules: Sequence[Rule], batches: Iterable[pa.Table]) -> list[str]:
     """A line for each expectation that some batch fails."""
-    gx, definition = _library()
     problems: dict[str, str] = {}
-    for batch in (batch for batch in batches if batch.num_rows):
-        suite = gx.ExpectationSuite(name, [getattr(gx.expectations, kind)(**given) for kind, given in rules])
-        frame = flat(batch, rules).to_pandas()
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            rows = definition.get_batch({"dataframe": frame})
-            # A bare verdict takes far fewer metrics than one with examples.
-            if rows.validate(suite, result_format="BOOLEAN_ONLY").success:
-                continue
-            results = rows.validate(suite).results
-        for result in (result for result in results if not result.success):
-            config = result.expectation_config
-            column = config.kwargs.get("column") or config.kwargs.get("column_A")
-            count = result.result.get("unexpected_count")
-            seen = result.result.get("partial_unexpected_list", [])
-            what = f"{name}.{column} fails {config.type}"
-            problems.setdefault(what, f"{what} in {count} rows, such as {str(seen[:2])[:100]}")
-    return list(problems.values())
+    for batch in batches:
+        if batch.num_rows:
+            problems = judge(name, rules, flat(batch, rules)) | problems
+    return [f"{what} {where}" for what, where in problems.items()]

@@ -16,11 +16,13 @@ from misstep.release.publishing.changes import Publication
 from misstep.release.release import Release
 from misstep.release.sql import Database, add_views, database
 from misstep.storage.state import State
-from misstep.validators.expectations import BATCH_ROWS, Rule, batched, columns_read, unmet
+from misstep.validators import suite_process
+from misstep.validators.expectations import BATCH_ROWS, batched, columns_read, unmet
 from misstep.validators.files import check_files
 from misstep.validators.integrity import check_integrity
 from misstep.validators.leakage import check_markers, imported_markers, skews
 from misstep.validators.secrets import check_secrets
+from misstep.validators.suite_process import Rule
 from misstep.validators.suites import RELEASE_SUITES
 
 CHECKS = {
@@ -46,6 +48,7 @@ class Findings:
 
 def validate(release: Release, since: Release | None = None) -> Findings:
     """`since` has passed validation. The shards that it shares get only the checks that span files."""
+    suite_process.start()
     changed = _changed_files(release, since)
     if damage := check_files(release, changed):
         return Findings({"files": damage}, [])
@@ -53,10 +56,11 @@ def validate(release: Release, since: Release | None = None) -> Findings:
         add_views(new, release.data_folder, changed)
         problems = {
             "files": [],
-            "expectations": _check_expectations(new),
             "integrity": check_integrity(whole, release.manifest, new, release.view.unrecorded),
             "leakage": check_markers(whole),
             "secrets": check_secrets(release, changed),
+            # Last, so that the library loads while the other checks run.
+            "expectations": _check_expectations(new),
         }
     manifest = release.manifest
     warnings = [*release.view.cautions, *manifest.warnings, *skews(manifest), *imported_markers(release)]
@@ -64,7 +68,7 @@ def validate(release: Release, since: Release | None = None) -> Findings:
     warnings += [
         f"the card gives no licence for {name}: set `licence` under its tasks" for name in unlicensed
     ]
-    return Findings(problems, warnings)
+    return Findings({check: problems[check] for check in CHECKS}, warnings)
 
 
 def _changed_files(release: Release, since: Release | None) -> list[str]:

@@ -12,7 +12,8 @@ from misstep.records.rows import SPLITS
 from misstep.records.taxonomy import MODES
 from misstep.storage.partitions import Draft
 from misstep.storage.tables import row_groups
-from misstep.validators.expectations import Rule, batched, columns_read, flat, unmet
+from misstep.validators.expectations import batched, columns_read, flat, unmet
+from misstep.validators.suite_process import Rule
 
 
 def _given(*columns: str) -> list[Rule]:
