@@ -10,6 +10,8 @@ from misstep.release.sql import Database, rows_of
 from misstep.release.tallies import OUTCOMES, grouped, summed
 from misstep.search.statistics import fisher_p
 
+_ROUNDING = 1 - 1e-12
+"""Two ways to work out one p-value may differ in its last digits."""
 _RUNS = " UNION ALL ".join(
     f"SELECT id, domain, task_id, question, steps, split FROM {config}" for config in RUN_CONFIGS
 )
@@ -164,7 +166,7 @@ def _evidence(connection: Database, manifest: Manifest) -> list[str]:
         tally = Tally(*(count or 0 for count in counts))
         if (
             p_value is None
-            or not fisher_p(tally) <= p_value <= replay["alpha"]
+            or not fisher_p(tally) * _ROUNDING <= p_value <= replay["alpha"]
             or tally.effect < replay["min_effect"]
         ):
             return [f"some labels do not meet alpha and min_effect by their own counts, such as {example}"]

@@ -17,12 +17,15 @@ class Share(BaseModel):
     @classmethod
     def of(cls, hits: int, total: int) -> "Share":
         """Of independent trials."""
-        from scipy.stats import binomtest
+        # Not scipy.stats, which takes most of a second to import.
+        from scipy.special import betaincinv
 
-        if not total:
-            return cls(hits=0, total=0, low=0.0, high=1.0)
-        bounds = binomtest(hits, total).proportion_ci()
-        return cls(hits=hits, total=total, low=round(bounds.low, 4), high=round(bounds.high, 4))
+        low, high = 0.0, 1.0
+        if hits:
+            low = float(betaincinv(hits, total - hits + 1, 0.025))
+        if hits < total:
+            high = float(betaincinv(hits + 1, total - hits, 0.975))
+        return cls(hits=hits, total=total, low=round(low, 4), high=round(high, 4))
 
     @classmethod
     def of_labels(cls, tasks: Sequence[str], hits: Sequence[bool]) -> "Share":
