@@ -66,7 +66,7 @@ class LiveCalls:
 
 @lru_cache(maxsize=1024)
 def sampler_of(model: str, options: Options) -> Sampler:
-    body = options.body
+    body = options.parsed
     return Sampler(
         model, orjson.dumps({name: body[name] for name in _SAMPLING_FIELDS if name in body}).decode()
     )

@@ -21,7 +21,7 @@ def with_own_fields(
     replies: dict[object, list[Entry]] = defaultdict(list)
     for entry in earlier:
         if entry.model == model and entry.action.provider and entry.action.provider.protocol == name:
-            replies[_key(entry.action.message)].append(entry)
+            replies[_key(entry.action)].append(entry)
     if not replies:
         return request
     messages, own_fields = list(request.messages), PROTOCOLS[name].own_fields
@@ -31,7 +31,8 @@ def with_own_fields(
         # Reasoning that is sent back without a call must be whole too.
         if not (message.calls or (same_protocol and message.parts_of("reasoning"))):
             continue
-        if source := _take_source(replies[_key(message)], request.messages, index, agent):
+        source = _take_source(replies[_key(message)], request.messages, index, agent)
+        if source and not _is_whole(message, source.action):
             reply = source.action.message
             if not same_protocol or own_fields(message) < own_fields(reply):
                 messages[index] = reply
@@ -51,9 +52,13 @@ def with_unused_ids(action: Action, request: Request) -> Action:
     return replace(action, calls=tuple(calls))
 
 
-def _key(message: Message) -> object:
+def _key(message: Message | Action) -> object:
     """Frameworks may leave out the thinking."""
     return tuple((call.id, call.name) for call in message.calls), without_thinking(message.text).strip()
+
+
+def _is_whole(message: Message, reply: Action) -> bool:
+    return message.provider == reply.provider and message.reasoning == reply.reasoning
 
 
 def _take_source(

@@ -13,6 +13,7 @@ import orjson
 from misstep.models.protocols.layout import with_texts_changed
 from misstep.records import Action, Entry, Message, Request
 from misstep.records.ids import digest
+from misstep.records.key_shapes import pattern_set
 from misstep.records.messages import Options
 from misstep.records.scrub import Scrubber
 
@@ -31,8 +32,9 @@ _BUNDLED = re.compile("|".join(f"(?:{pattern})" for pattern in _VOLATILE))
 # No bundled pattern spans two lines, so a long text is masked a few lines at a time.
 _LINES = re.compile(r".{1,512}[^\n]*\n?", re.S)
 _LONGEST_REMEMBERED = 8192
-_HEX_DIGITS = bytes(48 if chr(byte) in "0123456789abcdefABCDEF" else byte for byte in range(256))
-_ID_STARTS = [f"{name}{mark}".encode().translate(_HEX_DIGITS) for name in _ID_NAMES for mark in "_-"]
+_HEX = "[0-9a-fA-F]"
+_SIGNS = [f"{_HEX}{{8}}", f"{_HEX}{{2}}:{_HEX}{{2}}", *(f"{name}[_-]" for name in _ID_NAMES)]
+_VOLATILE_SIGNS = pattern_set(sign.encode() for sign in _SIGNS)
 # A shorter value, such as an ignored counter, may stand in a reply for another reason.
 _SHORTEST_ID = 6
 
@@ -58,7 +60,7 @@ class Matcher:
     def mask(self, request: Request) -> Masked:
         """Each message is read once, however many requests repeat it."""
         parts = [*map(self._mask, request.messages), self._mask(request.options)]
-        values = tuple(value for part in parts for value in part.values)
+        values = tuple([value for part in parts for value in part.values])
         return Masked(digest([part.digest for part in parts]), values)
 
     def alike(self, taped: Request, live: Request) -> dict[str, str] | None:
@@ -112,6 +114,8 @@ class Matcher:
     def _masked(self, value: Any, found: list[str]) -> Any:
         if isinstance(value, str):
             text = self.scrub(value)
+            if not (self._with_ignored or _may_be_volatile(text)):
+                return text
             parts = [_without(self._with_ignored, text)] if self._with_ignored else _without_bundled(text)
             found += (each for _, values in parts for each in values)
             return "".join(masked for masked, _ in parts)
@@ -138,8 +142,6 @@ _remembered = lru_cache(maxsize=8192)(_without)
 
 
 def _without_bundled(text: str) -> list[tuple[str, list[str]]]:
-    if not _may_be_volatile(text):
-        return [(text, [])]
     return [
         (_remembered if len(lines) <= _LONGEST_REMEMBERED else _without)(_BUNDLED, lines)
         if _may_be_volatile(lines)
@@ -150,8 +152,7 @@ def _without_bundled(text: str) -> list[tuple[str, list[str]]]:
 
 def _may_be_volatile(text: str) -> bool:
     """False only if no bundled pattern matches. It is many times quicker than they are."""
-    shape = text.encode(errors="replace").translate(_HEX_DIGITS)
-    return b"00000000" in shape or b"00:00" in shape or any(start in shape for start in _ID_STARTS)
+    return bool(_VOLATILE_SIGNS.Match(text.encode(errors="replace")))
 
 
 def _view(item: Message | Options) -> dict[str, Any]:

@@ -104,10 +104,10 @@ class Prefix:
         self, among: dict[int, Entry], agent: str, request: Request
     ) -> tuple[int, dict[str, str]] | None:
         """The step that a request repeats, and what each of its ids has become."""
-        own = {index: e.request for index, e in among.items() if e.agent == agent and e.request}
-        for index, taped in own.items():
-            if taped == request:
+        for index, entry in among.items():
+            if entry.agent == agent and entry.request == request:
                 return index, {}
+        own = {index: e.request for index, e in among.items() if e.agent == agent and e.request}
         for index, taped in own.items():
             changes = self._matcher.alike(taped, request)
             if changes is not None:

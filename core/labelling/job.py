@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from misstep.episodes.calls import LiveCalls
@@ -31,7 +32,12 @@ class RecipeDomain(Domain):
             key_variables=recipe.key_variables,
         )
         self.recipe = recipe
+        self.fingerprint = cache(self._fingerprint)
         self.tracer = folder / Path(recipe.replay.tracer).expanduser() if recipe.replay.tracer else None
+
+    def _fingerprint(self, code: str, called: frozenset[str]) -> str:
+        """Of an episode that called these models. Its inputs are in its key already."""
+        return fingerprint(episode_settings(self.recipe, self.name, code, called), ())
 
 
 @dataclass
@@ -88,6 +94,4 @@ class RecipeRunner(TaskRunner):
         return Played(run, row["fork_step"], row["live_calls"], action, row["branch"], calls)
 
     def _fingerprint(self, called: Iterable[str]) -> str:
-        """An episode's inputs are in its key already."""
-        settings = episode_settings(self.recipe, self.domain.name, self.caller.scope.code, called)
-        return fingerprint(settings, ())
+        return self.domain.fingerprint(self.caller.scope.code, frozenset(called))

@@ -4,9 +4,10 @@ The tape and the journal hold the request as it was before this, so nothing here
 """
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 from misstep.models import tokens
 from misstep.models.abilities import Abilities
@@ -71,14 +72,12 @@ class Adapted:
 
     async def _checked(self, request: Request, fitted: Request, action: Action, usage: Usage) -> Action:
         """The reply up to its first stop string. Raises RunError if the reply is not the agent's doing."""
-        sent, stop = fitted.options.body, self._protocol.STOP
+        sent, stop = fitted.options.parsed, self._protocol.STOP
         opened = self.abilities.opens_thinking and (action.cut or self._begins_thinking(sent))
         if stop not in sent and not (opened and still_thinking(action)):
-            action = _until(action, _stops(request.options.body.get(stop)))
+            action = _until(action, _stops(request.options.parsed.get(stop)))
         await self._check_window(request, fitted, action, usage)
-        to_raise, limit = self._key_to_raise(request), _limit(sent)
-        if limit:
-            to_raise += f", which is {limit:,}"
+        to_raise = self._limit_to_raise(request, _limit(sent)) if action.cut else ""
         check_reply(action, stops=_stops(sent.get(stop)), opened=opened, limit=to_raise)
         return action
 
@@ -93,13 +92,16 @@ class Adapted:
 
     def fit(self, request: Request, most: int | None = None) -> Request:
         """`most` caps the room that a reasoning model is given."""
-        protocol, messages, fields = self._protocol, request.messages, request.options.body
+        protocol, messages, own = self._protocol, request.messages, request.options.parsed
         refused = self.abilities.refused - self._spec.extra.keys()
         # Servers refuse the two together, or heed only the newer.
-        both = "max_completion_tokens" in fields and fields.pop("max_tokens", None)
-        adapted = both or refused or self.abilities.reasoning or self._gets_room(request)
-        if not (adapted or self._spec.protocol == "responses"):
+        newer = "max_completion_tokens" in own
+        adapted = (newer and own.get("max_tokens")) or refused or self.abilities.reasoning
+        if not (adapted or self._gets_room(request) or self._spec.protocol == "responses"):
             return request
+        fields = request.options.body
+        if newer:
+            fields.pop("max_tokens", None)
         if self._gets_room(request):
             self._give_room(request, fields, most)
         self._leave_out(refused, fields)
@@ -149,11 +151,15 @@ class Adapted:
             return True
         return self.abilities.reasoning and not request.options.limit_set_by
 
-    def _begins_thinking(self, sent: Json) -> bool:
+    def _begins_thinking(self, sent: Mapping[str, Any]) -> bool:
         return self._always_opens and all(sent.get(n) == self._spec.extra.get(n) for n in _MAY_SKIP_THINKING)
 
+    def _limit_to_raise(self, request: Request, limit: int) -> str:
+        key = self._key_to_raise(request)
+        return f"{key}, which is {limit:,}" if limit else key
+
     def _key_to_raise(self, request: Request) -> str:
-        fields, extra = request.options.body, self._spec.extra
+        fields, extra = request.options.parsed, self._spec.extra
         in_extra = next((f"extra.{n}" for n in LIMITS if n in extra and n in fields), "max_tokens")
         if request.options.limit_set_by and in_extra != "extra.max_completion_tokens":
             return request.options.limit_set_by
@@ -169,9 +175,9 @@ class Adapted:
                 return fitted, await self.send(fitted, seed, usage)
             except RunError as error:
                 if error.kind in ("context_overflow", "refused") and _ABOUT_THE_LIMIT.search(error.detail):
-                    limit = _limit(fitted.options.body)
+                    limit = _limit(fitted.options.parsed)
                     fitted = self.fit(request, limit // 2)
-                    if _limit(fitted.options.body) < limit:
+                    if _limit(fitted.options.parsed) < limit:
                         raise Again("the limit has been halved", free=True) from error
                 raise
 
@@ -179,26 +185,31 @@ class Adapted:
 
     async def _check_window(self, request: Request, fitted: Request, action: Action, usage: Usage) -> None:
         """A reply that the window cut, or whose prompt it cut, is not the agent's."""
-        finish, window, limit = action.finish or Finish(), self.abilities.window, _limit(fitted.options.body)
+        finish, window = action.finish or Finish(), self.abilities.window
         used = finish.prompt_tokens + finish.completion_tokens
         if window and (used > window + 4 or (action.cut and used >= window)):
             raise RunError(
                 "context_overflow", f"the prompt and the reply do not fit the window of {window:,} tokens"
             )
-        if action.cut and self._gets_room(request) and 0 < limit < self._room:
-            raise RunError(
-                "context_overflow", f"a reply was cut at the {limit:,} tokens that its prompt left"
-            )
-        round_number = used > 1000 and (used + NEAR) % 512 <= 2 * NEAR and not finish.estimated
-        if action.cut and round_number and finish.completion_tokens < (limit or used) - NEAR:
-            raise RunError(
-                "context_overflow", f"the server cut a reply at its window of about {used:,} tokens"
-            )
+        if action.cut:
+            self._check_cut(request, _limit(fitted.options.parsed), finish)
         if self.counts_prompt(finish):
             # A server that lists its window refuses a longer prompt.
             listed = window and not self._spec.context_window
             recount = None if listed else partial(self._recount, usage)
             await self._truncation.check(fitted, finish.prompt_tokens, recount)
+
+    def _check_cut(self, request: Request, limit: int, finish: Finish) -> None:
+        if self._gets_room(request) and 0 < limit < self._room:
+            raise RunError(
+                "context_overflow", f"a reply was cut at the {limit:,} tokens that its prompt left"
+            )
+        used = finish.prompt_tokens + finish.completion_tokens
+        round_number = used > 1000 and (used + NEAR) % 512 <= 2 * NEAR and not finish.estimated
+        if round_number and finish.completion_tokens < (limit or used) - NEAR:
+            raise RunError(
+                "context_overflow", f"the server cut a reply at its window of about {used:,} tokens"
+            )
 
     async def _recount(self, usage: Usage, request: Request) -> int | None:
         fields = request.options.body
@@ -224,11 +235,11 @@ def with_note(messages: tuple[Message, ...], note: str) -> tuple[Message, ...]:
 def _cut_by_default(request: Request, action: Action) -> bool:
     if not (request.options.default_limit and action.cut and action.finish):
         return False
-    limit = _limit(request.options.body)
+    limit = _limit(request.options.parsed)
     return limit > 0 and (action.finish.estimated or action.finish.completion_tokens >= limit - NEAR)
 
 
-def _limit(fields: Json) -> int:
+def _limit(fields: Mapping[str, Any]) -> int:
     return next((fields[name] for name in LIMITS if isinstance(fields.get(name), int)), 0)
 
 
@@ -240,6 +251,8 @@ def _stops(field: str | list[str] | None) -> list[str]:
 
 def _until(action: Action, stops: list[str]) -> Action:
     """Cuts the answer at its first stop string. White space after the reasoning is no part of the answer."""
+    if not stops:
+        return action
     start = len(thinking_of(action.text))
     start = len(action.text) - len(action.text[start:].lstrip())
     places = [(action.text.find(stop, start + 1), stop) for stop in stops]

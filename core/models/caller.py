@@ -12,9 +12,9 @@ import orjson
 from misstep.models.adapting import Engine
 from misstep.models.endpoint import Endpoint
 from misstep.models.journalling import Outbox, Scope
-from misstep.models.protocols import write_request
+from misstep.models.protocols import request_json
 from misstep.models.replies import unpaused
-from misstep.models.sampling import with_sampling
+from misstep.models.sampling import Sampling
 from misstep.models.slots import Slots
 from misstep.models.tokens import prompt_tokens
 from misstep.models.usage import Usage
@@ -39,6 +39,10 @@ class Model:
     counts_prompt: Callable[[Finish], bool] = lambda finish: False
     """Whether a reply's count of prompt tokens can show that the prompt was cut."""
     takes_temperature: bool = True
+    with_sampling: Sampling = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.with_sampling = Sampling(self.spec)
 
 
 @dataclass(slots=True)
@@ -107,7 +111,7 @@ class Caller:
     priority: int = 0
 
     def with_sampling(self, model: str, request: Request) -> Request:
-        return with_sampling(self.models.by_name[model].spec, request)
+        return self.models.by_name[model].with_sampling(request)
 
     async def ask(self, model: str, request: Request, sample: object) -> Action:
         return unpaused((await self.send(model, self.with_sampling(model, request), sample)).action)
@@ -122,7 +126,7 @@ class Caller:
     ) -> Reply:
         """`sample` tells apart independent draws of one request. `sent` goes to the engine in its place."""
         model = self.models.by_name[name]
-        key = digest(model.spec.model, orjson.dumps(write_request(request)).decode(), sample)
+        key = digest(model.spec.model, request_json(request).decode(), sample)
         seed = int(key[:8], 16) >> 1
         values: Sequence[str] = ()
         episode = second = None
@@ -186,8 +190,8 @@ class Caller:
         finally:
             self.models.budget.charge(model.spec, usage)
             batch = self.models.outbox.batch
-            batch.spending.setdefault((name, self.stage), Usage()).add(usage)
+            batch.spending[name, self.stage].add(usage)
             partition = self.scope.partition
             if partition:
-                batch.by_partition.setdefault((partition, self.stage, name), Usage()).add(usage)
+                batch.by_partition[partition, self.stage, name].add(usage)
             model.slots.release()

@@ -10,7 +10,7 @@ import orjson
 from misstep.models import tokens
 from misstep.models.abilities import Abilities
 from misstep.models.client import Client
-from misstep.models.histories import complete_history
+from misstep.models.histories import completed
 from misstep.models.protocols import PROTOCOLS, chat
 from misstep.models.protocols.base import Json, Unusable
 from misstep.models.replies import shows_reasoning
@@ -48,15 +48,17 @@ class Endpoint:
         if self.client.throttle.counts_tokens:
             expected = tokens.prompt_tokens(request) + self._usual_reply
         read = partial(self._read, request, usage, expected)
+        sent = orjson.dumps(body)
 
         async def attempt() -> Action:
-            sent = orjson.dumps(body)
+            nonlocal sent
             try:
                 return await self.client.post(self._protocol.PATH, sent, usage, read, expected, headers)
             except RunError as error:
-                if error.kind == "refused" and self._spec.protocol == chat.NAME:
-                    complete_history(body["messages"], error.detail)
-                if orjson.dumps(body) != sent:
+                if error.kind != "refused" or self._spec.protocol != chat.NAME:
+                    raise
+                refused, sent = sent, completed(sent, error.detail)
+                if sent != refused:
                     raise Again("the history has been completed", free=True) from error
                 raise
 
@@ -123,7 +125,7 @@ class Endpoint:
         self._usual_reply += (finish.completion_tokens - self._usual_reply) / 4
         self.client.throttle.charge(finish.prompt_tokens + finish.completion_tokens - expected)
         self._check_model(reply.get("model"))
-        usage.served_by = " ".join(str(reply[name])[:100] for name in _IDENTITY if reply.get(name))
+        usage.served_by = " ".join([str(reply[name])[:100] for name in _IDENTITY if reply.get(name)])
         if finish is action.finish:
             return action
         return replace(action, finish=finish)
@@ -132,7 +134,10 @@ class Endpoint:
         if not (isinstance(name, str) and name and self._spec.listed):
             return
         self.served_as = self.served_as or name
-        if _family(name) not in (_family(self.served_as), _family(self._spec.model)):
+        if name != self.served_as and _family(name) not in (
+            _family(self.served_as),
+            _family(self._spec.model),
+        ):
             raise Unusable(f"another model answered: {name[:80]!r}. To allow that, set `listed: false`")
 
 

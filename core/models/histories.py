@@ -2,6 +2,8 @@
 
 import re
 
+import orjson
+
 from misstep.models.protocols.base import Json
 from misstep.records.ids import digest
 
@@ -9,8 +11,10 @@ from misstep.records.ids import digest
 UNSIGNED = "skip_thought_signature_validator"
 
 
-def complete_history(messages: list[Json], refusal: str) -> None:
-    """Adds, in place, what the refusal says is missing. The provider's own fields are never changed."""
+def completed(request: bytes, refusal: str) -> bytes:
+    """With what the refusal says is missing. The provider's own fields are never changed."""
+    body = orjson.loads(request)
+    messages = body["messages"]
     replies = [message for message in messages if message.get("role") == "assistant"]
     if "thought_signature" in refusal:
         _sign_calls(replies)
@@ -23,6 +27,7 @@ def complete_history(messages: list[Json], refusal: str) -> None:
         for index in reversed(range(1, len(messages))):
             if (messages[index - 1].get("role"), messages[index].get("role")) == ("tool", "user"):
                 messages.insert(index, {"role": "assistant", "content": "OK"})
+    return orjson.dumps(body)
 
 
 def _sign_calls(replies: list[Json]) -> None:

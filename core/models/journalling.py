@@ -1,7 +1,7 @@
 """A worker's side of the journal: what a job was given, and what the driver is yet to write."""
 
 import asyncio
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -27,8 +27,8 @@ class JournalBatch:
     blobs: dict[str, bytes] = field(default_factory=dict)
     blob_owners: list[tuple[str, str]] = field(default_factory=list)
     """Owner and name."""
-    spending: Spending = field(default_factory=dict)
-    by_partition: dict[tuple[str, str, str], Usage] = field(default_factory=dict)
+    spending: Spending = field(default_factory=lambda: defaultdict(Usage))
+    by_partition: dict[tuple[str, str, str], Usage] = field(default_factory=lambda: defaultdict(Usage))
     """The same usage, by partition, stage and model."""
 
 

@@ -18,7 +18,7 @@ from misstep.models.protocols import PROTOCOLS
 from misstep.models.protocols.chat import json_format, make_request
 from misstep.models.refusals import Response
 from misstep.models.retry import Again, retried
-from misstep.models.sampling import with_sampling
+from misstep.models.sampling import Sampling
 from misstep.models.usage import Usage
 from misstep.recipe.models import REASONING_TOKENS, ModelSpec
 from misstep.records import Action, Message, Request, ToolSchema
@@ -176,7 +176,7 @@ class _Probe:
         return error.detail if error else None
 
     async def _greet(self, tools: tuple[ToolSchema, ...], settings: dict[str, Any]) -> RunError | None:
-        fitted = self._model.fit(with_sampling(self._spec, make_request(_GREETING, tools, **settings)))
+        fitted = self._model.fit(Sampling(self._spec)(make_request(_GREETING, tools, **settings)))
         try:
             with _fewer_attempts(self._client, when=bool(tools or settings)):
                 self._reply = await self._model.send(fitted, 0, Usage())

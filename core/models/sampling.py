@@ -1,17 +1,29 @@
 """Completes a request with its model's settings, in its model's protocol."""
 
 from dataclasses import replace
+from functools import lru_cache
 
 from misstep.models.protocols import PROTOCOLS, chat, translated
 from misstep.recipe.models import LIMITS, ModelSpec
 from misstep.records import Request
+from misstep.records.messages import Options
 
 _SCHEMA_FIELDS = frozenset({"response_format", "json_schema"})
 
 
-def with_sampling(spec: ModelSpec, request: Request) -> Request:
-    """The request as it is taped: all but the model's name and the seed. Its own settings come first."""
-    protocol, options = PROTOCOLS[spec.protocol], request.options
+class Sampling:
+    def __init__(self, spec: ModelSpec) -> None:
+        # An agent asks with the same options again and again. Their equality leaves out the other two values.
+        self._completed = lru_cache(256)(lambda options, set_by, default: _completed(spec, options))
+
+    def __call__(self, request: Request) -> Request:
+        """The request as it is taped: all but the model's name and the seed. Its own settings come first."""
+        own = request.options
+        return Request(request.messages, self._completed(own, own.limit_set_by, own.default_limit))
+
+
+def _completed(spec: ModelSpec, options: Options) -> Options:
+    protocol = PROTOCOLS[spec.protocol]
     fields = translated(options.body, options.protocol, spec.protocol)
     body = translated(spec.settings, chat.NAME, spec.protocol) | spec.extra | fields
     if "max_completion_tokens" in body and "max_tokens" not in fields:
@@ -22,5 +34,4 @@ def with_sampling(spec: ModelSpec, request: Request) -> Request:
     if _SCHEMA_FIELDS & {*spec.drop}:
         protocol.take_schema(body)
     unset = options.default_limit or (spec.own_limit is None and not fields.keys() & {*LIMITS})
-    whole = replace(protocol.options_of(body), limit_set_by=options.limit_set_by, default_limit=unset)
-    return Request(request.messages, whole)
+    return replace(protocol.options_of(body), limit_set_by=options.limit_set_by, default_limit=unset)

@@ -30,8 +30,7 @@ def fewest_tokens(messages: Iterable[Message]) -> int:
 
 def text_tokens(messages: Iterable[Message]) -> int:
     """An estimate of only what every server counts: no images, and no reasoning."""
-    texts = (m.text.rpartition("</think>")[2] + "".join(c.arguments for c in m.calls) for m in messages)
-    return sum(_TOKENS_PER_MESSAGE + len(text) // CHARACTERS_PER_TOKEN for text in texts)
+    return sum(_TOKENS_PER_MESSAGE + message.characters // CHARACTERS_PER_TOKEN for message in messages)
 
 
 def check_growth(earlier: Request, before: int, request: Request, counted: int) -> None:

@@ -35,8 +35,12 @@ class Usage:
         self.estimated_tokens += (finish.prompt_tokens + finish.completion_tokens) * finish.estimated
 
     def add(self, other: "Usage") -> None:
-        for name in USAGE_FIELDS:
-            setattr(self, name, getattr(self, name) + getattr(other, name))
+        self.calls += other.calls
+        self.attempts += other.attempts
+        self.prompt_tokens += other.prompt_tokens
+        self.completion_tokens += other.completion_tokens
+        self.cached_tokens += other.cached_tokens
+        self.estimated_tokens += other.estimated_tokens
 
 
 USAGE_FIELDS = tuple(each.name for each in fields(Usage) if each.type is int)

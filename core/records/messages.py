@@ -1,6 +1,6 @@
 """What agents and models say to each other, whatever the wire protocol."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -86,16 +86,30 @@ class Message:
     def __hash__(self) -> int:
         return hash(self.digest)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "written"}
+
+    def in_pieces(self, parts: tuple[Part, ...]) -> Self:
+        """The same message, from parts whose texts are cut into other pieces. It keeps the digest."""
+        message = type(self)(self.role, parts, self.provider)
+        vars(message)["digest"] = self.digest
+        return message
+
+    @cached_property
+    def written(self) -> dict[str, Any]:
+        """By protocol: the message in that protocol's form, once a request has needed it."""
+        return {}
+
     def parts_of(self, *kinds: PartKind) -> list[Part]:
         return [part for part in self.parts if part.kind in kinds]
 
     @property
     def text(self) -> str:
-        return "".join(part.text for part in self.parts_of("text", "tool_result"))
+        return "".join([part.text for part in self.parts if part.kind in ("text", "tool_result")])
 
     @property
     def reasoning(self) -> str:
-        return "".join(part.text for part in self.parts_of("reasoning"))
+        return "".join([part.text for part in self.parts if part.kind == "reasoning"])
 
     @cached_property
     def thinks(self) -> bool:
@@ -107,9 +121,14 @@ class Message:
         text = self.text.rpartition("</think>")[2]
         return min(len(text.split()), len(text) // 4)
 
+    @cached_property
+    def characters(self) -> int:
+        """Of its calls' arguments, and of its text outside its reasoning."""
+        return len(self.text.rpartition("</think>")[2]) + sum(len(call.arguments) for call in self.calls)
+
     @property
     def calls(self) -> tuple[ToolCall, ...]:
-        return tuple(ToolCall(part.id, part.name, part.text) for part in self.parts_of("tool_call"))
+        return tuple([ToolCall(p.id, p.name, p.text) for p in self.parts if p.kind == "tool_call"])
 
 
 @dataclass(frozen=True)
@@ -129,6 +148,11 @@ class Options:
     @cached_property
     def digest(self) -> str:
         return digest(self.protocol, self.fields)
+
+    @cached_property
+    def parsed(self) -> Mapping[str, Any]:
+        """`fields`, parsed once for all who only read them."""
+        return self.body
 
     @property
     def body(self) -> dict[str, Any]:

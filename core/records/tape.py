@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict, fields, replace
+from dataclasses import fields
 from itertools import takewhile
 from typing import Any, TypedDict
 
@@ -29,7 +29,8 @@ Tape = tuple[Entry, ...]
 # A piece ends with a line or, in a very long line, at white space, so no key or path lies across two.
 # Where a text only grows at its end, its earlier pieces stay the same.
 # Each request lists its pieces, so smaller ones would make the tape of a long run grow faster.
-_PIECE = re.compile(r".{1,2048}[^\n]{0,2048}\S*\n?", re.S)
+_SHORTEST_PIECE = 2048
+_PIECE = re.compile(rf".{{1,{_SHORTEST_PIECE}}}[^\n]{{0,2048}}\S*\n?", re.S)
 _FINISH_FIELDS = tuple(each.name for each in fields(Finish))
 
 
@@ -116,15 +117,18 @@ class MessagePool:
         return Request(tuple(map(self._message, request.messages)), options)
 
     def _message(self, message: Message) -> Message:
-        if (known := self._messages.get(message.digest)) is None:
-            parts = tuple(replace(part, pieces=self._pieces(part.text)) for part in message.parts)
-            known = message if parts == message.parts else replace(message, parts=parts)
+        known = self._messages.get(message.digest)
+        if known is None:
+            parts = tuple([self._part(part) for part in message.parts])
+            known = message if parts == message.parts else message.in_pieces(parts)
             self._messages[message.digest] = known
         return known
 
-    def _pieces(self, text: str) -> tuple[str, ...]:
-        pieces = [text] if text in self._texts else _PIECE.findall(text)
-        return tuple(self._texts.setdefault(piece, piece) for piece in pieces)
+    def _part(self, part: Part) -> Part:
+        text = part.text
+        found = [text] if text in self._texts or 0 < len(text) <= _SHORTEST_PIECE else _PIECE.findall(text)
+        pieces = tuple([self._texts.setdefault(piece, piece) for piece in found])
+        return part if pieces == part.pieces else Part(part.kind, pieces, part.id, part.name)
 
 
 def pack_tape(tape: Tape, clean: Callable[[str], str] | None = None) -> Row:
@@ -224,7 +228,7 @@ def _texts_of(action: Action) -> tuple[str, ...]:
 
 
 def _provider_row(provider: Provider | None) -> Row | None:
-    return asdict(provider) if provider else None
+    return {"protocol": provider.protocol, "layout": provider.layout} if provider else None
 
 
 def _provider_of(row: Row | None) -> Provider | None:

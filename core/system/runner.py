@@ -15,7 +15,7 @@ from misstep.graders.base import Grade, Submission
 from misstep.graders.rubric import RubricGrader
 from misstep.models.caller import Caller
 from misstep.models.replies import without_thinking
-from misstep.records import Action, Request, Run, Task, TaskView
+from misstep.records import Action, Outcome, Request, Run, Task, TaskView
 from misstep.records.errors import LimitReached, RunError
 from misstep.records.ids import digest
 from misstep.system.domain import Domain
@@ -74,19 +74,18 @@ class TaskRunner:
 
     async def play_episode(self, episode: Episode, keep_tape: bool, verdict: Grade | None = None) -> Played:
         """With a `verdict`, the grader is not asked."""
-        run = Run("", self.task.id, "error", "", ())
+        outcome: Outcome = "error"
+        answer, error = "", None
         try:
             async with self._prepared(episode, episode.fork, keep_tape):
                 answer, grade = await self._answer(episode)
-                run = replace(run, answer=answer)
                 grade = grade or verdict or await self._grade(answer, episode)
-            run = replace(run, outcome="success" if grade.passed else "failure", feedback=grade.feedback)
-        except RunError as error:
-            run = replace(run, feedback=error.detail, error=error.kind)
+            outcome, feedback = "success" if grade.passed else "failure", grade.feedback
+        except RunError as problem:
+            feedback, error = problem.detail, problem.kind
         tape, at, action = episode.tape, episode.recorder.fork_step, None
-        run = replace(run, id=digest(episode.sample, [entry.action.content for entry in tape]))
-        if keep_tape:
-            run = replace(run, tape=tape)
+        run_id = digest(episode.sample, [entry.action.content for entry in tape])
+        run = Run(run_id, self.task.id, outcome, answer, tape if keep_tape else (), feedback, error)
         if episode.fork and at is not None:
             action = self.domain.matcher.moved(tape[at], episode.fork.tape[episode.fork.step])
         return Played(run, at, episode.live_calls, action, calls=episode.calls)

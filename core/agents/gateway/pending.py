@@ -47,13 +47,19 @@ class Pending:
 
     def answered_in(self, messages: Sequence[Message]) -> list[tuple[str, str]]:
         """Tools and their results. Each request repeats the history, so only an awaited result counts."""
+        if not self._calls:
+            self._in_workspace.clear()
+            return []
         found = []
-        if self._calls:
-            latest = next((message.calls for message in reversed(messages) if message.calls), ())
-            for result, made in reversed(list(_results(messages))):
-                call = self._take(result, made, latest)
-                if call and not self._is_a_step_already(call, result.text):
-                    found.append((call.name, result.text))
+        latest = next((message.calls for message in reversed(messages) if message.calls), ())
+        for index, result in _latest_results(messages):
+            if not self._calls:
+                break
+            if not any(call.id == result.id for call in self._calls):
+                continue
+            call = self._take(result, _call_of(result, messages[: index + 1]), latest)
+            if call and not self._is_a_step_already(call, result.text):
+                found.append((call.name, result.text))
         if not self._calls:
             self._in_workspace.clear()
         return found[::-1]
@@ -82,12 +88,17 @@ class Pending:
         return False
 
 
-def _results(messages: Sequence[Message]) -> Iterator[tuple[Part, ToolCall | None]]:
-    """Each tool result, and the call that it answers if the history shows it."""
-    made: dict[str, ToolCall] = {}
-    for message in messages:
-        made |= {call.id: call for call in message.calls}
-        yield from ((part, made.get(part.id)) for part in message.parts_of("tool_result"))
+def _latest_results(messages: Sequence[Message]) -> Iterator[tuple[int, Part]]:
+    """Each tool result and the index of its message, from the last to the first."""
+    for index in reversed(range(len(messages))):
+        for part in reversed(messages[index].parts_of("tool_result")):
+            yield index, part
+
+
+def _call_of(result: Part, messages: Sequence[Message]) -> ToolCall | None:
+    """The call that a result answers, if the history shows it."""
+    calls = (call for message in reversed(messages) for call in reversed(message.calls))
+    return next((call for call in calls if call.id == result.id), None)
 
 
 def _is(call: ToolCall, made: ToolCall | None) -> bool:

@@ -1,6 +1,7 @@
 """One agent: its prompt, its model, and its loop over tool calls."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from misstep.agents.teams.tool_use import use_tool
 from misstep.episodes.episode import Episode
@@ -37,6 +38,7 @@ class Agent:
         self.name, self.spec, self.model = spec.name, spec, spec.model or default_model
         self.tools = {tool.name: tool for tool in make_tools(spec.tools, has_environment)}
         self._schemas = [ToolSchema(t.name, t.description, t.parameters) for t in self.tools.values()]
+        self._opening = lru_cache(16)(self._write_opening)
 
     async def speak(self, episode: Episode, view: str) -> AgentTurn:
         """One go, with no memory of earlier ones."""
@@ -82,7 +84,7 @@ class Agent:
     def _written_call(self, text: str) -> ToolCall | None:
         return parse_call(text, self._schemas) if self.tools else None
 
-    def _opening(self, prompt: str, native: bool) -> Request:
+    def _write_opening(self, prompt: str, native: bool) -> Request:
         if self.tools and not native:
             prompt = f"{prompt}\n{instructions(self._schemas)}"
         messages = [Message.of("system", prompt)]

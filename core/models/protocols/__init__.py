@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import orjson
+
 from misstep.models.protocols import chat, messages, responses
 from misstep.models.protocols.base import Json, Protocol
 from misstep.records.messages import Action, Request, ToolCall
@@ -9,9 +11,14 @@ from misstep.records.messages import Action, Request, ToolCall
 PROTOCOLS: dict[str, Protocol] = {chat.NAME: chat, responses.NAME: responses, messages.NAME: messages}
 
 
-def write_request(request: Request) -> Json:
+def request_json(request: Request) -> bytes:
     """In the protocol of its options. A message that came in another protocol is translated."""
-    return PROTOCOLS[request.options.protocol].write_request(request)
+    return orjson.dumps(PROTOCOLS[request.options.protocol].write_request(request))
+
+
+def write_request(request: Request) -> Json:
+    """The same, as an object of the caller's own."""
+    return dict(orjson.loads(request_json(request)))
 
 
 def translated(fields: Json, source: str, target: str) -> Json:

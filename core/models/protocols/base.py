@@ -4,7 +4,7 @@ import hashlib
 import re
 import string
 import typing
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -15,7 +15,11 @@ from misstep.models.protocols.layout import provider_of
 from misstep.records.errors import InputError
 from misstep.records.messages import Action, Finish, Message, Options, Part, Request, ToolCall, ToolSchema
 
+T = typing.TypeVar("T")
 Json = dict[str, Any]
+Read = Callable[[Any], Message]
+Reader = Callable[[Read, Any], Message]
+"""Calls a function that reads a message on its JSON, or gives what that call gave before."""
 UNSIGNED = "unsigned"
 """Stands for the signature of reasoning that was translated. No server is sent such reasoning."""
 
@@ -36,9 +40,10 @@ class Protocol(typing.Protocol):
 
     def options_of(self, body: Json) -> Options: ...
 
-    def read_request(self, body: Json) -> Request: ...
+    def read_request(self, body: Json, reader: Reader = ...) -> Request: ...
 
-    def write_request(self, request: Request) -> Json: ...
+    def write_request(self, request: Request) -> Json:
+        """The values in it are shared with other requests, and must not be changed in place."""
 
     def read_usage(self, usage: Json) -> Finish: ...
 
@@ -52,7 +57,10 @@ class Protocol(typing.Protocol):
         """How many signatures and pieces of reasoning a message of this protocol holds."""
 
     def as_sent(self, body: Json) -> Json:
-        """A written request as a server will take it. For one, no call in it has malformed arguments."""
+        """A written request as a server will take it. For one, no call in it has malformed arguments.
+
+        It may change the body's own keys, but none of its values in place.
+        """
 
     def take_schema(self, fields: Json) -> Json | None:
         """Removes and returns the JSON schema that the reply must fit."""
@@ -67,6 +75,15 @@ def make_options(protocol: str, fields: Json, tools: Iterable[ToolSchema]) -> Op
     if not isinstance(temperature, int | float):
         temperature = None
     return Options(protocol, orjson.dumps(fields).decode(), tuple(tools), temperature)
+
+
+def written_once(message: Message, protocol: str, write: Callable[[Message], T]) -> T:
+    """A message stands in every later request of its agent, and in those of the replays."""
+    written = message.written
+    if protocol not in written:
+        written[protocol] = write(message)
+    wire: T = written[protocol]
+    return wire
 
 
 def reply_with(protocol: str, wire: Any, message: Message) -> Action:
@@ -88,7 +105,7 @@ def came_in(message: Message, protocol: str) -> bool:
 def joined_text(message: Message) -> str:
     """A reply's blocks are pieces of one text. Those of a prompt are paragraphs."""
     gap = "" if message.role == "assistant" else "\n\n"
-    return gap.join(part.text for part in message.parts_of("text"))
+    return gap.join([part.text for part in message.parts if part.kind == "text"])
 
 
 def result_parts(call_id: str, content: Iterable[Part]) -> list[Part]:

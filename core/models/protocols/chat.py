@@ -1,14 +1,15 @@
 """OpenAI's Chat Completions protocol."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import groupby
 from typing import Any
 
 import orjson
 
 from misstep.models.protocols.base import (
     Json,
+    Reader,
     Unusable,
     as_text,
     came_in,
@@ -17,6 +18,7 @@ from misstep.models.protocols.base import (
     make_options,
     reply_with,
     well_formed,
+    written_once,
 )
 from misstep.models.protocols.endings import ending_of
 from misstep.models.protocols.layout import as_it_came, provider_of
@@ -75,16 +77,18 @@ def options_of(body: Json) -> Options:
     return make_options(NAME, body | {"messages": None}, tools)
 
 
-def read_request(body: Json) -> Request:
-    return Request(tuple(map(read_message, body["messages"])), options_of(body))
+def read_request(body: Json, reader: Reader = operator.call) -> Request:
+    return Request(tuple([reader(read_message, wire) for wire in body["messages"]]), options_of(body))
 
 
 def write_request(request: Request) -> Json:
-    return request.options.body | {"messages": _written(request.messages)}
+    return {**request.options.parsed, "messages": _written(request.messages)}
 
 
 def read_message(wire: Json) -> Message:
     role = _ROLES.get(wire["role"], "user")
+    if _is_plain(wire):
+        return Message.of(role, wire["content"])
     calls = map(_read_call, wire.get("tool_calls") or ())
     message = Message(role, (*_read_reasoning(wire), *_read_content(role, wire), *calls))
     if not message.parts_of("other") and orjson.dumps(write_message(message)) == orjson.dumps(wire):
@@ -130,10 +134,14 @@ def read_reply(reply: Json, counted: Finish) -> Action:
     message, sequence = choice["message"], choice.get("stop_reason")
     if not message.keys() & {"content", "tool_calls", "role"}:
         raise Unusable("the reply holds no message")
-    counted = replace(counted, reason=ending)
+    if ending != counted.reason:
+        counted = replace(counted, reason=ending)
     if ending == "end" and isinstance(sequence, str):
         counted = replace(counted, reason="stop_sequence", stop_sequence=sequence)
-    return replace(_action_of(_as_history(message)), finish=counted)
+    wire = _as_history(message)
+    if _is_plain(wire):
+        return Action(wire["content"], finish=counted)
+    return replace(_action_of(wire), finish=counted)
 
 
 def edit(original: Action, text: str, calls: tuple[ToolCall, ...]) -> Action:
@@ -160,12 +168,7 @@ def own_fields(message: Message) -> int:
 
 
 def as_sent(body: Json) -> Json:
-    for message in body["messages"]:
-        for call in message.get("tool_calls") or ():
-            function = call.get("function")
-            if function:
-                function["arguments"] = well_formed(function.get("arguments") or "")
-    return body
+    return body | {"messages": [*map(_with_sound_calls, body["messages"])]}
 
 
 def take_schema(fields: Json) -> Json | None:
@@ -194,18 +197,20 @@ def text_of(content: Any) -> str:
 def _written(messages: Sequence[Message]) -> list[Json]:
     """In this protocol a tool's result holds no image, so a user's message with the images follows."""
     wires: list[Json] = []
-    for role, group in groupby(messages, lambda message: message.role):
-        images: list[Part] = []
-        for message in group:
-            translated = message.provider and message.provider.protocol != NAME
-            if translated and role == "system" and wires:
-                _add_late_system_message(wires, message)
-            else:
-                wires.append(write_message(message))
-            if translated and role == "tool":
-                images += message.parts_of("image")
-        if images:
+    images: list[Part] = []
+    for message in messages:
+        if images and message.role != "tool":
             wires.append(write_message(Message("user", tuple(images))))
+            images.clear()
+        translated = message.provider and message.provider.protocol != NAME
+        if translated and message.role == "system" and wires:
+            _add_late_system_message(wires, message)
+        else:
+            wires.append(written_once(message, NAME, write_message))
+        if translated and message.role == "tool":
+            images += message.parts_of("image")
+    if images:
+        wires.append(write_message(Message("user", tuple(images))))
     return wires
 
 
@@ -217,6 +222,26 @@ def _add_late_system_message(wires: list[Json], message: Message) -> None:
     else:
         wire["role"] = "user"
     wires.append(wire)
+
+
+def _is_plain(wire: Json) -> bool:
+    """Whether it holds only a role and a text, just as `write_message` writes them."""
+    if list(wire) != ["role", "content"] or wire["role"] not in ("system", "user", "assistant"):
+        return False
+    return isinstance(wire["content"], str) and wire["content"] != ""
+
+
+def _with_sound_calls(wire: Json) -> Json:
+    if not wire.get("tool_calls"):
+        return wire
+    return wire | {"tool_calls": [*map(_sound_call, wire["tool_calls"])]}
+
+
+def _sound_call(call: Json) -> Json:
+    function = call.get("function")
+    if not function:
+        return call
+    return call | {"function": function | {"arguments": well_formed(function.get("arguments") or "")}}
 
 
 def _action_of(wire: Json) -> Action:

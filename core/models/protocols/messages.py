@@ -1,14 +1,18 @@
 """Anthropic's Messages protocol."""
 
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
+import orjson
+
 from misstep.models.protocols import chat
 from misstep.models.protocols.base import (
     UNSIGNED,
     Json,
+    Reader,
     Unusable,
     as_object,
     as_text,
@@ -22,6 +26,7 @@ from misstep.models.protocols.base import (
     take,
     untranslatable,
     well_formed,
+    written_once,
 )
 from misstep.models.protocols.endings import ending_of
 from misstep.models.protocols.layout import as_it_came, provider_of
@@ -53,12 +58,12 @@ def options_of(body: Json) -> Options:
     return make_options(NAME, {k: v for k, v in body.items() if k not in ("messages", "system")}, tools)
 
 
-def read_request(body: Json) -> Request:
+def read_request(body: Json, reader: Reader = operator.call) -> Request:
     turns = body["messages"]
     if body.get("system"):
         turns = [{"role": "system", "content": body["system"]}, *turns]
     wires = [wire for turn in turns for wire in _results_apart(turn)]
-    return Request(tuple(map(read_message, wires)), options_of(body))
+    return Request(tuple([reader(read_message, wire) for wire in wires]), options_of(body))
 
 
 def write_request(request: Request) -> Json:
@@ -66,18 +71,18 @@ def write_request(request: Request) -> Json:
     turns: list[Json] = []
     for message in request.messages:
         if message.role == "system" and not turns:
-            system.append(write_message(message)["content"])
+            system.append(written_once(message, NAME, write_message)["content"])
         else:
             _add_turn(turns, message)
     prompt = system[0] if len(system) == 1 else [block for each in system for block in _blocks(each)]
-    body = request.options.body
+    body = dict(request.options.parsed)
     if prompt:
-        body = body | {"system": prompt}
+        body["system"] = prompt
     return body | {"messages": turns}
 
 
 def _add_turn(turns: list[Json], message: Message) -> None:
-    wire = write_message(message)
+    wire = written_once(message, NAME, write_message)
     if came_in(message, NAME) and "role" in wire:
         turns.append(wire)
         return
@@ -86,7 +91,7 @@ def _add_turn(turns: list[Json], message: Message) -> None:
     role = "assistant" if message.role == "assistant" else "user"
     # The results of parallel calls must stand in one message.
     if turns and turns[-1]["role"] == role:
-        turns[-1]["content"] = [*_blocks(turns[-1]["content"]), *_blocks(wire["content"])]
+        turns[-1] = turns[-1] | {"content": [*_blocks(turns[-1]["content"]), *_blocks(wire["content"])]}
     else:
         turns.append({"role": role, "content": wire["content"]})
 
@@ -166,9 +171,7 @@ def as_sent(body: Json) -> Json:
     """Thinking allows no sampling settings."""
     if asks_for_thinking(body):
         take(body, "temperature", "top_p")
-    for turn in body["messages"]:
-        if isinstance(turn["content"], list):
-            turn["content"] = [block for block in turn["content"] if block.get("signature") != UNSIGNED]
+    body["messages"] = [*map(_only_signed, body["messages"])]
     _drop_extra_cache_marks(body)
     return body
 
@@ -258,13 +261,25 @@ def _take_tools(fields: Json) -> Json:
     return own
 
 
+def _only_signed(turn: Json) -> Json:
+    if not isinstance(turn["content"], list):
+        return turn
+    return turn | {"content": [block for block in turn["content"] if block.get("signature") != UNSIGNED]}
+
+
 def _drop_extra_cache_marks(body: Json) -> None:
     """A taped history and its live ending each have cache marks. The messages' earliest are dropped."""
-    marked = [block for block in _all_blocks(body["messages"]) if block.get("cache_control")]
     others = [body, *(body.get("tools") or ()), *_blocks(body.get("system"))]
-    room = _MAX_CACHE_MARKS - sum(bool(each.get("cache_control")) for each in others)
-    for block in marked[::-1][max(room, 0) :]:
+    room = max(_MAX_CACHE_MARKS - sum(bool(each.get("cache_control")) for each in others), 0)
+    if len(_marked(body["messages"])) <= room:
+        return
+    body["messages"] = orjson.loads(orjson.dumps(body["messages"]))
+    for block in _marked(body["messages"])[::-1][room:]:
         del block["cache_control"]
+
+
+def _marked(turns: list[Json]) -> list[Json]:
+    return [block for block in _all_blocks(turns) if block.get("cache_control")]
 
 
 def _all_blocks(turns: list[Json]) -> Iterator[Json]:

@@ -1,5 +1,6 @@
 """OpenAI's Responses protocol. The items of one reply are one message, whose layout is their list."""
 
+import operator
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,6 +11,7 @@ from misstep.models.protocols import chat
 from misstep.models.protocols.base import (
     UNSIGNED,
     Json,
+    Reader,
     Unusable,
     as_text,
     came_in,
@@ -23,6 +25,7 @@ from misstep.models.protocols.base import (
     take,
     untranslatable,
     well_formed,
+    written_once,
 )
 from misstep.models.protocols.endings import ending_of
 from misstep.models.protocols.layout import as_it_came, provider_of
@@ -75,25 +78,37 @@ def items_of(body: Json) -> list[Json]:
     return list(given)
 
 
-def read_request(body: Json) -> Request:
+def read_request(body: Json, reader: Reader = operator.call) -> Request:
     messages = []
     text = body.get("instructions")
     if text:
-        prompt = Message.of("system", text)
-        messages.append(replace(prompt, provider=provider_of(NAME, {"instructions": text}, prompt)))
+        messages.append(reader(_read_instructions, {"instructions": text}))
     for role, group in groupby(items_of(body), _role):
         items = list(group)
         wires = [items] if role == "assistant" else [[item] for item in items]
-        for wire in wires:
-            message = _message_of(role, wire)
-            messages.append(replace(message, provider=provider_of(NAME, wire, message)))
+        messages += [reader(_read_message, wire) for wire in wires]
     return Request(tuple(messages), options_of(body))
 
 
+def _read_instructions(wire: Json) -> Message:
+    prompt = Message.of("system", wire["instructions"])
+    return replace(prompt, provider=provider_of(NAME, wire, prompt))
+
+
+def _read_message(items: list[Json]) -> Message:
+    message = _message_of(_role(items[0]), items)
+    return replace(message, provider=provider_of(NAME, items, message))
+
+
+def _write_message(message: Message) -> Any:
+    """Its items, or the request's fields that hold it."""
+    return as_it_came(message) if came_in(message, NAME) else list(_write_items(message))
+
+
 def write_request(request: Request) -> Json:
-    body, items = request.options.body, list[Json]()
+    body, items = dict(request.options.parsed), list[Json]()
     for message in request.messages:
-        wire = as_it_came(message) if came_in(message, NAME) else list(_write_items(message))
+        wire = written_once(message, NAME, _write_message)
         if isinstance(wire, dict):
             body |= wire
         else:
@@ -180,11 +195,14 @@ def own_fields(message: Message) -> int:
 
 def as_sent(body: Json) -> Json:
     """Nothing is stored on the server, since every request holds its whole history."""
-    body["input"] = [item for item in body["input"] if item.get("encrypted_content") != UNSIGNED]
-    for item in body["input"]:
-        if item.get("type") == "function_call":
-            item["arguments"] = well_formed(item.get("arguments") or "")
-    return {"store": False} | body
+    items = [_with_sound_call(item) for item in body["input"] if item.get("encrypted_content") != UNSIGNED]
+    return {"store": False} | body | {"input": items}
+
+
+def _with_sound_call(item: Json) -> Json:
+    if item.get("type") != "function_call":
+        return item
+    return item | {"arguments": well_formed(item.get("arguments") or "")}
 
 
 def take_schema(fields: Json) -> Json | None:

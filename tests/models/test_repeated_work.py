@@ -1,0 +1,65 @@
+"""What is read or written once, and used again, gives what a fresh reading or writing would."""
+
+import pickle
+
+import orjson
+import pytest
+
+from misstep.agents.gateway.answers.base import Stored
+from misstep.models.protocols import PROTOCOLS, chat, request_json, write_request
+from misstep.models.protocols.base import UNSIGNED
+from misstep.models.sampling import Sampling
+from misstep.recipe.models import ModelSpec
+from misstep.records import Action, Message, Request, ToolCall
+
+MARKED = {"type": "text", "text": "Go.", "cache_control": {"type": "ephemeral"}}
+BODIES = {
+    "chat": {"messages": [{"role": "user", "content": "Go.", "name": "Ann"}]},
+    "responses": {"instructions": "Be brief.", "input": [{"role": "user", "content": "Go."}]},
+    "messages": {
+        "system": "Be brief.",
+        "messages": [
+            {"role": "assistant", "content": [{"type": "thinking", "thinking": "", "signature": UNSIGNED}]},
+            *[{"role": "user", "content": [MARKED]}] * 5,
+        ],
+    },
+}
+MALFORMED = Action("", (ToolCall("a", "f", "{oops"), ToolCall("b", "f", "{}"))).message
+
+
+@pytest.mark.parametrize("name", PROTOCOLS)
+def test_sending_a_request_leaves_it_as_it_was(name):
+    protocol = PROTOCOLS[name]
+    opening = protocol.read_request(BODIES[name])
+    history = (*opening.messages, MALFORMED, Message.result("a", "1"), Message.result("b", "2"))
+    request = Request(history, opening.options)
+    taped = request_json(request)
+    sent = [orjson.dumps(protocol.as_sent(protocol.write_request(request))) for _ in range(2)]
+    assert sent[0] == sent[1] != taped == request_json(request)
+
+
+def test_a_written_request_is_the_callers_own_and_is_not_pickled():
+    request = chat.make_request([Message.of("user", "Go.")])
+    write_request(request)["messages"][0]["content"] = "Stop."
+    assert write_request(request)["messages"] == [{"role": "user", "content": "Go."}]
+    assert pickle.loads(pickle.dumps(request)).messages[0].written == {}
+
+
+@pytest.mark.parametrize("name", PROTOCOLS)
+def test_the_gateway_reads_a_repeated_message_once(name):
+    protocol, stored = PROTOCOLS[name], Stored()
+    first, again = (protocol.read_request(BODIES[name], stored.read_once) for _ in range(2))
+    assert first == protocol.read_request(BODIES[name])
+    assert all(a is b for a, b in zip(first.messages, again.messages, strict=True))
+
+
+def test_messages_that_begin_alike_are_told_apart():
+    stored, texts = Stored(), ["x" * 5000 + end for end in "aba"]
+    body = {"messages": [{"role": "user", "content": text} for text in texts]}
+    assert [message.text for message in chat.read_request(body, stored.read_once).messages] == texts
+
+
+def test_equal_options_keep_their_own_word_on_who_set_the_limit():
+    sampling = Sampling(ModelSpec())
+    requests = [chat.make_request([], limit_set_by=who, max_tokens=9) for who in ("one", "two")]
+    assert [sampling(request).options.limit_set_by for request in requests] == ["one", "two"]
