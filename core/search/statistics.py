@@ -63,12 +63,16 @@ def pooled(first: Tally, second: Tally) -> Tally:
 @cache
 def fisher_p(tally: Tally) -> float:
     """Fisher's exact test, one-sided: that the fixed arm succeeds more often."""
-    from scipy.stats import hypergeom
-
-    if not (tally.fixed_runs and tally.faulty_runs):
-        return 1.0
-    runs, wins = tally.fixed_runs + tally.faulty_runs, tally.fixed_successes + tally.faulty_successes
-    return min(float(hypergeom.sf(tally.fixed_successes - 1, runs, wins, tally.fixed_runs)), 1.0)
+    fixed, faulty = tally.fixed_runs, tally.faulty_runs
+    wins = tally.fixed_successes + tally.faulty_successes
+    fewest = max(wins - faulty, 0)
+    # The chance of each count of the fixed arm's wins follows from that of the count before it.
+    # scipy.stats has this too, but takes every worker most of a second to import.
+    count = np.arange(fewest, min(fixed, wins), dtype=float)
+    ratios = (fixed - count) * (wins - count) / ((count + 1) * (faulty - wins + count + 1))
+    logs = np.append(0, np.cumsum(np.log(ratios)))
+    chances = np.exp(logs - logs.max())
+    return min(float(chances[tally.fixed_successes - fewest :].sum() / chances.sum()), 1.0)
 
 
 @cache
@@ -87,11 +91,11 @@ def prob_effect_at_least(tally: Tally, min_effect: float) -> float:
 
 def paired_margin(first: Sequence[float], second: Sequence[float], runs: int) -> float:
     """Of a 95% t interval on tasks' rates. A few may agree by luck, so the runs' own noise is its floor."""
-    from scipy.stats import t
+    from scipy.special import stdtrit
 
     if (tasks := len(first)) < 2:
         return math.inf
     between = statistics.variance(b - a for a, b in zip(first, second, strict=True)) / tasks
     smoothed = [(statistics.fmean(arm) * runs + 1) / (runs + 2) for arm in (first, second)]
     floor = sum(rate * (1 - rate) / (runs + 2) for rate in smoothed)
-    return float(t.ppf(0.975, tasks - 1)) * math.sqrt(max(between, floor))
+    return float(stdtrit(tasks - 1, 0.975)) * math.sqrt(max(between, floor))
