@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TextIO
 
@@ -11,6 +11,9 @@ TOO_DEEP, TOO_LONG = "nested too deeply", "a number has too many digits"
 _NOT_UTF_8 = "not UTF-8; save it as UTF-8"
 LARGE_LIST = 2**25
 """A list that does not end within so many characters is read an item at a time."""
+CHUNK = 2**21
+_LONGEST_TOKEN = 16
+"""Of the escapes and the words of JSON, such as -Infinity."""
 # Joining two files leaves a byte order mark between them.
 _VALUE_START = re.compile(r"[^\s\ufeff]")
 _UNDECODED = re.compile("[\udc80-\udcff]")
@@ -33,7 +36,7 @@ class Value:
 class JsonReader:
     most: int
     """The characters that one value may have."""
-    make_object: type[dict[str, Any]] | None = None
+    make_object: Callable[[list[tuple[str, Any]]], object] | None = None
     is_one_value: Callable[[Any], bool] = lambda first: False
     """Tells by a list's first item to keep the list whole."""
 
@@ -82,8 +85,7 @@ class JsonReader:
             start = found.start()
             try:
                 value, end = decoder.raw_decode(text, start)
-                if not text.isascii() and _UNDECODED.search(text, start, end):
-                    raise UnicodeError
+                _check_decoded(text, start, end)
             except (ValueError, RecursionError) as error:
                 end = next(_NEXT_VALUE_LINE.finditer(text, start)).end()
                 yield Value(line, text[start:end], problem=_problem(error, first_line))
@@ -91,13 +93,7 @@ class JsonReader:
                 yield Value(line, text[start:end], value)
 
     def _in_stream(self, file: TextIO) -> Iterator[Value]:
-        import ijson
-
-        chunks = (chunk.encode() for chunk in iter(partial(file.read, 2**16), ""))
-        # The C backend turns half of a surrogate pair into "?", and refuses 128-bit span ids.
-        items = ijson.get_backend("python").items(
-            ijson.from_iter(chunks), "item", map_type=self.make_object, use_float=True, multiple_values=True
-        )
+        items = _Lists(file, json.JSONDecoder(object_pairs_hook=self.make_object), self.most).items()
         number = 0
         try:
             for item in items:
@@ -106,12 +102,89 @@ class JsonReader:
                     return
                 number += 1
                 yield Value(1, "", item, number=number)
-        except UnicodeError:
-            yield Value(1, "[", problem=_NOT_UTF_8, number=number + 1)
-        except (ijson.JSONError, ValueError) as error:
-            cause = str(error)[:100]
+        except json.JSONDecodeError as error:
+            cause = error.msg.removesuffix(" at")
             problem = f"not valid JSON ({cause}), so the list is damaged or may be cut short"
             yield Value(1, "[", problem=problem, number=number + 1)
+        except _TooLarge:
+            yield replace(self._too_large("[", 1), number=number + 1)
+        except (ValueError, RecursionError) as error:
+            yield Value(1, "[", problem=_problem(error, 1), number=number + 1)
+
+
+class _TooLarge(Exception):
+    """An item of a list has more characters than one value may have."""
+
+
+class _Lists:
+    """The lists of a file, of which little more than one item is held at a time."""
+
+    def __init__(self, file: TextIO, decoder: json.JSONDecoder, most: int) -> None:
+        self._file, self._decoder, self._most = file, decoder, most
+        self._text, self._at = "", 0
+
+    def items(self) -> Iterator[Any]:
+        while self._next_character():
+            self._take("[")
+            if self._next_character() == "]":
+                self._take("]")
+                continue
+            yield self._item()
+            while self._take(",", "]") == ",":
+                yield self._item()
+
+    def _next_character(self) -> str:
+        """Moves past white space. Empty at the file's end."""
+        while True:
+            found = _VALUE_START.search(self._text, self._at)
+            if found:
+                self._at = found.start()
+                return found[0]
+            self._at = len(self._text)
+            if not self._read_more():
+                return ""
+
+    def _take(self, *allowed: str) -> str:
+        character = self._next_character()
+        if character not in allowed:
+            raise json.JSONDecodeError(f"Expecting {' or '.join(map(repr, allowed))}", "", 0)
+        self._at += 1
+        return character
+
+    def _item(self) -> Any:
+        self._next_character()
+        while True:
+            try:
+                value, end = self._decoder.raw_decode(self._text, self._at)
+            except json.JSONDecodeError as error:
+                cut = self._near_end(error.pos) or error.msg.startswith("Unterminated string")
+                if cut and self._read_more():
+                    continue
+                raise
+            # A number may go on in the text that is not read yet.
+            if self._near_end(end) and self._read_more():
+                continue
+            _check_decoded(self._text, self._at, end)
+            self._at = end
+            return value
+
+    def _near_end(self, place: int) -> bool:
+        return len(self._text) - place < _LONGEST_TOKEN
+
+    def _read_more(self) -> bool:
+        """At least doubles what is held, so that a long item is decoded only a few times."""
+        held = self._text[self._at :]
+        if len(held) > self._most:
+            raise _TooLarge
+        more = self._file.read(max(CHUNK, len(held)))
+        if more:
+            self._text, self._at = held + more, 0
+        return bool(more)
+
+
+def _check_decoded(text: str, start: int, end: int) -> None:
+    if not text.isascii() and _UNDECODED.search(text, start, end):
+        raise UnicodeError
 
 
 def _spans_lines(text: str) -> bool:

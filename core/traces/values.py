@@ -14,6 +14,8 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 def clean(text: str) -> str:
     """JSON can spell half of a surrogate pair, which UTF-8 cannot store."""
+    if text.isascii():
+        return text
     return _SURROGATE.sub("\ufffd", text)
 
 
@@ -43,8 +45,11 @@ def dig(value: Any, *keys: str) -> Any:
 
 def first(record: Any, *keys: str) -> Any:
     """The value of the first of these keys that has one."""
-    values = (dig(record, key) for key in keys)
-    return next((value for value in values if value is not None), None)
+    if isinstance(record, dict):
+        for key in keys:
+            if record.get(key) is not None:
+                return record[key]
+    return None
 
 
 def listed(value: Any) -> list[Any]:

@@ -71,7 +71,7 @@ def test_a_large_list_is_read_as_a_small_one(read, refusal, monkeypatch):
     monkeypatch.setattr(json_values, "LARGE_LIST", 20)
     assert read("t.json", SAVED["list.json"]) == TASKS
     assert "has the key 'answer' twice" in refusal("t.json", '[{"question": "q", "answer": 1, "answer": 2}]')
-    assert "record 1: not valid JSON" in refusal("t.json", SAVED["nan.json"])
+    assert read("t.json", SAVED["nan.json"]) == TASKS
 
 
 def test_two_lists_of_tasks_are_refused(refusal):

@@ -56,22 +56,19 @@ def _wrapped(record: object, request: Request) -> list[object]:
     return next(iter((fitting or lists).values()), [])
 
 
-class _Object(dict[str, object]):
-    """Marks the value of a key that is given twice. json passes all pairs at once, and ijson one by one."""
-
-    def __init__(self, pairs: Sequence[tuple[str, object]] = ()) -> None:
-        for key, value in pairs:
-            self[key] = value
-
-    def __setitem__(self, key: str, value: object) -> None:
-        if key in self:
+def _object(pairs: Sequence[tuple[str, object]]) -> dict[str, object]:
+    """Marks the value of a key that is given twice."""
+    fields: dict[str, object] = {}
+    for key, value in pairs:
+        if key in fields:
             value = Unreadable(f"has the key {key!r} twice. Keep one.")
-        super().__setitem__(key, value)
+        fields[key] = value
+    return fields
 
 
 def _records(text: str, name: str) -> Iterator[Record]:
     file = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8")
-    for found in JsonReader(limits.MAX_BYTES, _Object).values(file):
+    for found in JsonReader(limits.MAX_BYTES, _object).values(file):
         place = f"record {found.number}" if found.number else f"line {found.line}"
         if found.problem == TOO_DEEP:
             raise InputError(f"{name}, {place}: nested more than {limits.MAX_DEPTH} levels deep. Flatten it.")
