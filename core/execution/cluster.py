@@ -7,7 +7,8 @@ import secrets
 import socket
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -17,11 +18,24 @@ from misstep.models.retry import Again, retried_sync
 from misstep.models.telemetry import turn_off_telemetry
 from misstep.processes.guard import kill_marked
 from misstep.processes.supervisor import reaping
+from misstep.recipe.operation import RaySpec
 from misstep.records.errors import InputError, MisstepError
 
-_OBJECT_STORE_BYTES = 256 * 2**20
+_PRIVATE = {
+    "include_dashboard": False,
+    "object_store_memory": 256 * 2**20,
+    "_skip_env_hook": True,
+    # No process is started before an actor needs it, and nothing is gathered for the dashboard.
+    "_system_config": {
+        "enable_worker_prestart": False,
+        "prestart_worker_first_driver": False,
+        "enable_metrics_collection": False,
+        "task_events_report_interval_ms": 0,
+    },
+}
 _QUIET = {"logging_level": logging.CRITICAL, "log_to_driver": False}
 _START_TRIES = 3
+_IDLE_PROGRAM = (sys.executable, "-I", "-S", "-c", "import signal; signal.pause()")
 
 
 def import_ray(private: bool) -> Any:
@@ -29,6 +43,8 @@ def import_ray(private: bool) -> Any:
     turn_off_telemetry()
     # Otherwise `uv run` ships the working folder to every worker.
     os.environ["RAY_ENABLE_UV_RUN_RUNTIME_ENV"] = "0"
+    # Misstep notices a dead actor itself, and drops the other calls that were waiting for it.
+    os.environ["RAY_IGNORE_UNHANDLED_ERRORS"] = "1"
     if private:
         # Despite its name, this makes Ray take 127.0.0.1 for its address on every system.
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
@@ -39,13 +55,14 @@ def import_ray(private: bool) -> Any:
         # On a busy machine, Ray's own 30 and 60 seconds are too few.
         os.environ.setdefault("RAY_gcs_server_port_wait_time_s", "120")
         os.environ.setdefault("RAY_worker_register_timeout_seconds", "300")
+        # Inside a Ray job, this holds the runtime environment of another cluster.
+        os.environ.pop("RAY_JOB_CONFIG_JSON_ENV_VAR", None)
     import ray
 
     return ray
 
 
-@contextmanager
-def without_api_server() -> Iterator[None]:
+def without_api_server() -> AbstractContextManager[object]:
     """Keep a head node from starting its API server.
 
     With the dashboard off, that process only gathers usage statistics, and asks cloud metadata addresses
@@ -53,34 +70,37 @@ def without_api_server() -> Iterator[None]:
     """
     from ray._private import services
 
-    original = services.start_api_server
-    services.start_api_server = lambda *args, **kwargs: ("", None)
-    try:
-        yield
-    finally:
-        services.start_api_server = original
+    return _replaced(services, "start_api_server", lambda *args, **kwargs: ("", None))
 
 
 @contextmanager
-def connected(address: str | None, modules: list[str]) -> Iterator[Any]:
-    """Enter in a thread that outlives the work: a private Ray's processes die with it, even on kill -9."""
-    ray = import_ray(private=address is None)
+def connected(spec: RaySpec, modules: list[str], variables: dict[str, str]) -> Iterator[Any]:
+    """Enter in a thread that outlives the work: a private Ray's processes die with it, even on kill -9.
+
+    The job's actors get these modules and environment variables.
+    """
+    ray = import_ray(private=spec.address is None)
     with ExitStack() as held:
-        if address:
+        # Ray prints a paragraph about each worker that dies, whatever `log_to_driver` says.
+        held.enter_context(_replaced(ray._private.worker, "_worker_logs_enabled", False))
+        if spec.address:
             held.callback(ray.shutdown)
-            _join(ray, address, modules)
+            _join(ray, spec.address, {"py_modules": modules or None, "env_vars": variables})
         else:
+            os.environ.update(variables)
             mark = held.enter_context(reaping())
             held.callback(ray.shutdown)
-            _start(ray, mark)
+            _start(ray, mark, spec.workers)
         yield ray
 
 
-def _start(ray: Any, mark: str) -> None:
+def _start(ray: Any, mark: str, cores: int | None) -> None:
+    """Without `cores`, Ray counts the machine's."""
+
     def attempt() -> None:
         try:
-            with without_api_server(), _without_waiting_for_agents():
-                ray.init("local", include_dashboard=False, object_store_memory=_OBJECT_STORE_BYTES, **_QUIET)
+            with without_api_server(), _without_monitors(), _without_agents():
+                ray.init("local", num_cpus=cores, **_PRIVATE, **_QUIET)
         except Exception as error:  # Ray raises a bare Exception when its node is late.
             ray.shutdown()
             # Ray forgets the processes of a node that did not finish starting.
@@ -96,12 +116,20 @@ def _start(ray: Any, mark: str) -> None:
         ) from None
 
 
-@contextmanager
-def _without_waiting_for_agents() -> Iterator[None]:
-    """Tell a node the ports of its two agents beforehand.
+def _without_monitors() -> AbstractContextManager[object]:
+    """One serves the autoscaler, and one forwards logs. Only `ray start` offers these settings."""
+    from ray._private import parameter
 
-    Otherwise the node dies unless the agents report their ports within 15 seconds, which no setting
-    lengthens. One agent serves the dashboard and metrics, which are not used. Ray marks such ports with -1.
+    without = partial(parameter.RayParams, no_monitor=True, include_log_monitor=False)
+    return _replaced(parameter, "RayParams", without)
+
+
+@contextmanager
+def _without_agents() -> Iterator[None]:
+    """Give a node idle programs for its two agents, which serve the dashboard and runtime environments.
+
+    A private Ray uses neither. Each costs a second of CPU, and no setting leaves it out. The node dies unless
+    they keep running and their ports are known within 15 seconds. Ray marks an unused port with -1.
     """
     from ray._private import services
 
@@ -117,13 +145,23 @@ def _without_waiting_for_agents() -> Iterator[None]:
         given = inspect.signature(original).bind(*args, **kwargs).arguments
         for name in unused:
             raylet.persist_port(given["session_dir"], given["node_id"], name, -1)
-        return original(**(given | {"runtime_env_agent_port": _reserved_port()}))
+        with _replaced(
+            services, "_build_python_executable_command_memory_profileable", lambda *_: _IDLE_PROGRAM
+        ):
+            return original(**(given | {"runtime_env_agent_port": _reserved_port()}))
 
-    services.start_raylet = start_raylet
+    with _replaced(services, "start_raylet", start_raylet):
+        yield
+
+
+@contextmanager
+def _replaced(module: object, name: str, value: object) -> Iterator[None]:
+    original = getattr(module, name)
+    setattr(module, name, value)
     try:
         yield
     finally:
-        services.start_raylet = original
+        setattr(module, name, original)
 
 
 def _reserved_port() -> int:
@@ -137,13 +175,13 @@ def _first_line(error: Exception) -> str:
     return (str(error).splitlines() or [type(error).__name__])[0]
 
 
-def _join(ray: Any, address: str, modules: list[str]) -> None:
+def _join(ray: Any, address: str, environment: dict[str, Any]) -> None:
     try:
         if address != "auto":
             parts = urlsplit(address if "://" in address else f"//{address}")
             # Ray itself would keep trying for minutes.
             socket.create_connection((parts.hostname, parts.port or 6379), timeout=10).close()
-        ray.init(address, runtime_env={"py_modules": modules} if modules else None, **_QUIET)
+        ray.init(address, runtime_env=environment, **_QUIET)
     except (OSError, ValueError, RuntimeError) as error:
         cause = _first_line(error)
         raise InputError(f"ray.address: cannot join {address} ({cause}). Check `ray status`.") from None

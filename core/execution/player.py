@@ -28,6 +28,7 @@ class Player:
         models = {name: connect(name, recipe.models[name], each) for name, each in access.items()}
         self.models = Models(models, budget, outbox)
         self._running: set[asyncio.Future[Any]] = set()
+        self.stopped = False
 
     async def run(self, job: Job, journalled: dict[str, bytes]) -> Any:
         caller = Caller(self.models, job.stage, job.scope, journalled, job.priority)
@@ -39,6 +40,7 @@ class Player:
 
     async def stop(self) -> None:
         """Ends the episodes, which closes their environments."""
+        self.stopped = True
         for running in self._running:
             running.cancel()
         if self._running and any(domain.environment for domain in self.domains.values()):

@@ -1,6 +1,6 @@
 """Moves each model's slots to the workers that have calls to make, and tells each what the others spend."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from misstep.models.caller import Budget
@@ -39,8 +39,8 @@ class Share:
     """What the others have spent since its last allowance, as a negative budget."""
 
     @classmethod
-    def even(cls, limits: Mapping[str, int], index: int, workers: int) -> "Share":
-        slots = {name: fair_shares(limit, [0] * workers)[index] for name, limit in limits.items()}
+    def empty(cls, models: Iterable[str]) -> "Share":
+        slots = dict.fromkeys(models, 0)
         return cls(slots, dict(slots))
 
     def note(self, load: Load) -> None:

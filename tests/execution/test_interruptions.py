@@ -1,5 +1,6 @@
 import os
 import random
+import re
 import signal
 from collections import Counter
 from contextlib import suppress
@@ -21,6 +22,7 @@ from support.releases import scripted_release, undisturbed_release
 from support.server import ScriptedServer, error
 
 SLOTS = 4
+UNUSED = r"dashboard\.py|monitor\.py|^ray::\w+Agent"
 
 
 @pytest.mark.slow
@@ -53,7 +55,8 @@ def test_ctrl_c_a_dead_worker_kill_9_and_a_flaky_server_lose_nothing(tmp_path):
                     c.laddr.ip for p in running(members) for c in p.net_connections() if c.status == "LISTEN"
                 ]
                 assert {ip.removeprefix("::ffff:") for ip in listening} == {"127.0.0.1"}
-                assert not any("dashboard.py" in " ".join(p.cmdline()) for p in running(members))
+                commands = [p.cmdline() for p in running(members)]
+                assert not [c for c in commands if re.search(UNUSED, " ".join(c[:4]))]
                 (os.killpg if ending == signal.SIGINT else os.kill)(build.pid, ending)
                 assert build.wait(60) == (130 if ending == signal.SIGINT else -9)
                 wait_for(lambda members=members: not running(members), 30)
@@ -62,6 +65,7 @@ def test_ctrl_c_a_dead_worker_kill_9_and_a_flaky_server_lose_nothing(tmp_path):
             assert (first.wait(300), second.wait(300)) == (0, 0), log.read_text()
         assert server.most_in_flight <= SLOTS
     assert "the same command carries on" in log.read_text() and "Traceback" not in log.read_text()
+    assert "(raylet)" not in log.read_text()
     assert contents(out / "latest") == contents(undisturbed_release(tmp_path / "clean", 12))
     # Each of three deaths may cost the calls in flight, and those of its last second.
     assert sum(count - 1 for count in Counter(answered).values()) <= 3 * (SLOTS + SLOTS * 10)

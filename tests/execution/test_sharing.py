@@ -27,7 +27,7 @@ def test_a_worker_gets_the_slots_that_others_do_not_want(wanted, shares):
 )
 def test_the_limit_holds_however_late_allowances_arrive(events):
     limits = {"m": 10}
-    shares = [Share.even(limits, n, 3) for n in range(3)]
+    shares = [Share.empty(limits) for _ in range(3)]
     workers = [{"size": s.slots["m"], "calls": 0, "wanted": 0, "heard": 0, "mail": []} for s in shares]
 
     def happen(index, event, amount):

@@ -7,12 +7,6 @@ from support.cli import manifest, misstep, write_recipe
 from support.processes import started
 from support.server import ScriptedServer
 
-# A node dies if its agents take 15 s to say which ports they chose.
-SLOW_AGENTS = """
-import sys, time
-if any(word.endswith(("dashboard/agent.py", "agent/main.py")) for word in sys.orig_argv[:4]):
-    time.sleep(40)
-"""
 # By then Ray has started its first processes.
 FAILING_NODE = """
 import pathlib, sys
@@ -40,8 +34,8 @@ def in_every_python(folder, code):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("code", [SLOW_AGENTS, FAILING_NODE.format(failures=1)], ids=["slow", "fails once"])
-def test_a_build_outlasts_a_bad_start_of_ray(tmp_path, code):
+def test_a_build_outlasts_a_bad_start_of_ray(tmp_path):
+    code = FAILING_NODE.format(failures=1)
     with ScriptedServer(sums.script) as server:
         recipe = write_recipe(tmp_path, server.url, 1)
         misstep("build", recipe, "--out", tmp_path / "out", env=in_every_python(tmp_path, code))
