@@ -1,8 +1,8 @@
-"""One turn at an output folder: it drafts each stage of each partition, for the assets to check and land."""
+"""One run on an output folder: it drafts each stage of each partition, for the assets to check and land."""
 
 import json
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
@@ -18,32 +18,36 @@ from misstep.labelling.stages.base import StageOutput
 from misstep.models.usage import Spending
 from misstep.records.errors import InputError, suggest
 from misstep.records.scrub import Scrubber
+from misstep.storage import mirror
 from misstep.storage.drafts import draft_labels, draft_stage, draft_tasks
 from misstep.storage.files import write_text
 from misstep.storage.folder_secrets import FolderSecrets
 from misstep.storage.journal import Journal
-from misstep.storage.lock import locked
+from misstep.storage.lock import EVERYTHING, PARTITIONS
 from misstep.storage.migrate.choices import to_choose
-from misstep.storage.migrate.folder import migrate
+from misstep.storage.migrate.folder import is_due, migrate
 from misstep.storage.migrate.secrets import mark_earlier_secrets
 from misstep.storage.partitions import Draft, Store
 from misstep.storage.state import State
 
 
 class Build:
-    """Entering it locks the folder, and migrates it if need be. Until then it only reads."""
+    """Entering it migrates the folder if need be. Until then it only reads.
+
+    Several can be entered at once. Take `alone` before `holding`, or two runs may wait for each other.
+    """
 
     def __init__(
         self, project: Project, out: Path, progress: Progress | None = None, redo: Collection[str] = ()
     ) -> None:
         """`redo` has the domains whose stored work the user has asked to drop."""
         self.project, self.out, self.progress = project, out, progress or Progress()
-        self.store = Store(project, out)
+        self.store = Store(project, out, self._say)
         self._held, self._redo = ExitStack(), redo
+        mirror.pull(out)
 
     @cached_property
     def secrets(self) -> FolderSecrets:
-        """Read at the first use, when the folder is locked."""
         return FolderSecrets(self.out, self.project.recipe.key_variables)
 
     @property
@@ -56,18 +60,16 @@ class Build:
 
     def __enter__(self) -> Self:
         with ExitStack() as held:
-            held.enter_context(locked(self.out, self.progress.say))
-            if question := to_choose(self.store, self._redo):
-                raise InputError(question)
-            mark_earlier_secrets(self.out)
             # What is said goes to the terminal, or to Dagster's event log.
             say = self.progress.say
             self.progress.say = lambda message: say(self.scrub.without_keys(message))
-            with self.secrets.checking_stored_work(self.progress.say):
-                migrate(self.store, self.secrets, self.progress.say)
+            self._enter(held)
+            held.enter_context(self.alone())
+            held.enter_context(mirror.sending(self.out))
             if self.project.set_aside:
                 lines = [self.scrub(json.dumps(asdict(record))) + "\n" for record in self.project.set_aside]
-                write_text(self.out / "set_aside.jsonl", "".join(lines))
+                with mirror.editing(self.out, "set_aside.jsonl"):
+                    write_text(self.out / "set_aside.jsonl", "".join(lines))
             held.callback(self.scheduler.stop_models)
             self._held = held.pop_all()
         return self
@@ -76,6 +78,58 @@ class Build:
         if error:
             self.scrub.hide_in(error)
         self._held.close()
+
+    @contextmanager
+    def holding(self, partitions: Iterable[Partition]) -> Iterator[None]:
+        """Keeps other runs from these partitions."""
+        with self.store.holding([f"{PARTITIONS}{partition}/" for partition in partitions]):
+            self.secrets.refresh()
+            yield
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """Takes turns with the other runs that ask for this. A run may ask again while it has its turn."""
+        with self.store.holding(["alone"]):
+            self.secrets.refresh()
+            yield
+            mirror.push_if_written(self.out, "report.html")
+
+    def _enter(self, held: ExitStack) -> None:
+        """Leaves the run with a claim in `held`, on a folder that is ready for it."""
+        claims = self.store.claims
+        while not self._redo:
+            with ExitStack() as present:
+                present.enter_context(claims.presence())
+                if not self._needs_everything():
+                    with claims.holding(["preparing"]):
+                        self._prepare()
+                    held.enter_context(present.pop_all())
+                    return
+            # Another run may prepare the folder meanwhile, and then keep working in it.
+            with claims.holding([EVERYTHING], unless=lambda: not self._needs_everything()) as has_everything:
+                if has_everything:
+                    mirror.pull(self.out)
+                    self._prepare()
+                    held.enter_context(claims.presence())
+                    return
+        held.enter_context(self.store.holding([EVERYTHING]))
+        self._prepare()
+
+    def _needs_everything(self) -> bool:
+        mirror.pull(self.out)
+        self.secrets.refresh()
+        return self.secrets.check_is_due or is_due(self.store)
+
+    def _prepare(self) -> None:
+        if question := to_choose(self.store, self._redo):
+            raise InputError(question)
+        mark_earlier_secrets(self.out)
+        self.secrets.refresh()
+        with self.secrets.checking_stored_work(self.progress.say):
+            migrate(self.store, self.secrets, self.progress.say)
+
+    def _say(self, message: str) -> None:
+        self.progress.say(message)
 
     def draft(self, partition: Partition, stage: str, run_id: str) -> Draft:
         if stage == "tasks":

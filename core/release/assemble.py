@@ -1,5 +1,6 @@
 """Assembles the landed labels into a draft release, and promotes a draft that has passed validation."""
 
+import json
 import shutil
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -24,6 +25,8 @@ from misstep.release.shards import describe, intact, join_shards, reuse_shard, w
 from misstep.release.sql import add_views, database, read_parquet
 from misstep.release.views import VIEWS_VERSION
 from misstep.storage.files import explained_writes, write_text
+from misstep.storage.location import url_of
+from misstep.storage.mirror import POINTER, changing, point_at
 from misstep.storage.tables import Row
 
 
@@ -47,6 +50,13 @@ def up_to_date(build: Build) -> Release | None:
 
 
 def assemble(build: Build) -> Release:
+    """Waits for the runs that are building partitions. The caller holds `build.alone()`."""
+    with build.store.holding_all():
+        build.secrets.refresh()
+        return _assemble(build)
+
+
+def _assemble(build: Build) -> Release:
     labelled, recipe = build.store.labelled(), build.project.recipe
     if stale := build.store.out_of_date():
         names = ", ".join(map(str, stale[:5]))
@@ -101,22 +111,25 @@ def assemble(build: Build) -> Release:
 
 
 def promote(draft: Release, out: Path) -> Release:
-    """`latest` is a link, and changes in one step."""
-    link = out / ".latest.draft"
-    with explained_writes(out / "latest"):
-        path = draft.path.rename(draft.path.with_name(draft.manifest.release))
-        link.unlink(missing_ok=True)
-        link.symlink_to(Path("releases") / path.name, target_is_directory=True)
+    """At a URL, the pointer goes up last."""
+    path, pointer = draft.path.with_name(draft.manifest.release), out / POINTER
+    with changing(out, path, pointer), explained_writes(out / "latest"):
+        if url_of(out):
+            # An upload that was cut short may have left files under this name.
+            shutil.rmtree(path, ignore_errors=True)
+            write_text(pointer, json.dumps({"format_version": 1, "release": path.name}))
+        draft.path.rename(path)
         if (out / "latest").is_dir() and not (out / "latest").is_symlink():
             # Copying the output folder can turn the link into a folder. It is kept, out of the way.
             (out / "latest").rename(path.with_name(f"before-{path.name}"))
-        link.replace(out / "latest")
+        point_at(out, path.name)
     return Release(path, draft.manifest)
 
 
 def reject(draft: Release, out: Path) -> Path:
-    shutil.rmtree(out / "rejected", ignore_errors=True)
-    return draft.path.rename(out / "rejected")
+    with changing(out, out / "rejected"):
+        shutil.rmtree(out / "rejected", ignore_errors=True)
+        return draft.path.rename(out / "rejected")
 
 
 def _write_data(

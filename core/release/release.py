@@ -1,6 +1,7 @@
 """A release on disk. Opening one reads only its manifest, so DuckDB and PyArrow load when they are needed."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from pydantic import ValidationError
 
 from misstep.records.errors import InputError
 from misstep.release.manifest import RELEASE_VERSION, Manifest
+from misstep.storage.location import url_in
 from misstep.storage.migrate.releases import View, view_of
 
 if TYPE_CHECKING:
@@ -26,8 +28,13 @@ class Release:
     view: View = field(default_factory=View)
 
     @classmethod
-    def open(cls, path: str | Path) -> Self:
-        """`path` is a release, or the output folder whose latest release is meant."""
+    def open(cls, path: str | os.PathLike[str]) -> Self:
+        """`path` is a release, or the output folder whose latest release is meant. It may be a URL."""
+        url = url_in(path)
+        if url:
+            from misstep.storage.mirror import fetch_release
+
+            path = fetch_release(url)
         path = Path(path)
         if not (path / "manifest.json").exists() and (path / "latest").exists():
             path = path / "latest"

@@ -2,15 +2,16 @@
 
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from misstep.labelling.stages import STAGES
 from misstep.records.errors import InputError
-from misstep.storage import unlisted_prompts
+from misstep.storage import forgetting, unlisted_prompts
 from misstep.storage.files import SPARE, explained_writes
 from misstep.storage.journal import Journal
+from misstep.storage.mirror import changing
 from misstep.storage.partitions import Store
 
 
@@ -27,7 +28,7 @@ class Cleaned:
 def clean(store: Store, out: Path, released: Mapping[str, int], keep: int, dry_run: bool) -> Cleaned:
     """`released` counts the latest release's tasks by domain, and `keep` counts that release.
 
-    Needs the lock, unless it is a dry run.
+    Needs a claim on everything, unless it is a dry run.
     """
     project = store.project
     _check_recipe(store, released)
@@ -35,22 +36,23 @@ def clean(store: Store, out: Path, released: Mapping[str, int], keep: int, dry_r
     freed, entries, journal_bytes = _bytes_only_in(folders), dict[str, int](), 0
     if not dry_run:
         # These go first, since even opening the journal takes room.
-        with explained_writes(out):
+        with changing(out, *folders), explained_writes(out):
             (out / SPARE).unlink(missing_ok=True)
             for folder in folders:
                 shutil.rmtree(folder)
     if store.journal.exists():
         owners = {project.blob_owner(domain) for domain in project.recipe.domains}
-        with closing(Journal(store.journal, read_only=dry_run)) as journal:
-            entries, journal_bytes = journal.keep_only(_scopes(store), owners, dry_run)
+        with _journal(store, dry_run) as journal:
+            entries, journal_bytes = forgetting.keep_only(journal, dict(_scopes(store)), owners, dry_run)
     return Cleaned([str(folder.relative_to(out)) for folder in folders], freed, entries, journal_bytes)
 
 
 def forget(store: Store, domain: str) -> None:
     """Removes a domain's runs, replays and votes, so that the next build makes them afresh."""
     tasks = store.tasks_in_reach(domain)
-    with closing(Journal(store.journal)) as journal:
-        journal.forget(domain, (store.project.scope(domain, s, task).name for task in tasks for s in STAGES))
+    scopes = (store.project.scope(domain, stage, task).name for task in tasks for stage in STAGES)
+    with _journal(store) as journal:
+        forgetting.forget_domain(journal, domain, scopes)
     for partition in store.stored(domain):
         store.discard(partition)
     unlisted_prompts.forget(store.out, domain)
@@ -59,11 +61,20 @@ def forget(store: Store, domain: str) -> None:
 def remove_old_snapshots(store: Store) -> None:
     """Removes the snapshots that a domain's older code made, once no partition can hold runs of that code."""
     project = store.project
-    with closing(Journal(store.journal)) as journal:
+    with store.holding_all(), _journal(store) as journal:
         for domain in project.recipe.domains:
             with_runs = [p for p in store.stored(domain) if store.path(p, "rollouts", "runs").exists()]
             if all(p.batch < project.batches(domain) and "labels" in store.survey(p) for p in with_runs):
-                journal.remove_blobs(domain, but_of=project.blob_owner(domain))
+                forgetting.remove_blobs(journal, domain, but_of=project.blob_owner(domain))
+
+
+@contextmanager
+def _journal(store: Store, read_only: bool = False) -> Iterator[Journal]:
+    """For removing entries. At a URL, each file that has changed then replaces its segments."""
+    with ExitStack() as held:
+        if not read_only:
+            held.enter_context(changing(store.out, *store.journal_paths))
+        yield held.enter_context(closing(Journal(store.journal, read_only)))
 
 
 def _check_recipe(store: Store, released: Mapping[str, int]) -> None:

@@ -1,15 +1,15 @@
 """Writes a stage's tables for one partition, a task at a time, for the checks to read before it lands."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import orjson
 import pyarrow as pa
 
-from misstep.labelling.project import Partition
+from misstep.labelling.project import Partition, Project
 from misstep.labelling.stages import STAGES
 from misstep.labelling.stages.base import StageOutput
 from misstep.labelling.stages.labels import COUNTS, TaskLabels
@@ -59,14 +59,19 @@ def draft_labels(store: Store, partition: Partition, scrub: Scrubber, run_id: st
     with _writers(folder, LABEL_TABLES) as writers, closing(Journal(store.journal)) as journal:
         for task, outputs in zip(tasks, store.outputs(partition, STAGES, tasks), strict=True):
             labels = TaskLabels(project, partition, task, outputs, scrub, run_id)
-            for name, row in labels.rows(partial(_branch_steps, journal)):
+            scopes = cache(partial(_scopes_of, project, partition.domain, task))
+            for name, row in labels.rows(partial(_branch_steps, journal, scopes)):
                 _add_scrubbed(writers[name], vars(row) | {"split": labels.split}, scrub)
             counts.update(labels.counts)
     return _draft(folder, writers, dict(counts))
 
 
-def _branch_steps(journal: Journal, name: str) -> orjson.Fragment | None:
-    steps = journal.branch(name)
+def _scopes_of(project: Project, domain: str, task: Task) -> set[str]:
+    return {project.scope(domain, stage, task).name for stage in STAGES}
+
+
+def _branch_steps(journal: Journal, scopes: Callable[[], set[str]], name: str) -> orjson.Fragment | None:
+    steps = journal.branch(name, scopes())
     return orjson.Fragment(decompress(steps)) if steps else None
 
 

@@ -9,15 +9,34 @@ from misstep.records.key_shapes import rules_version
 from misstep.records.marks import Marks
 from misstep.records.scrub import Scrubber, known_secrets, secret_variables
 from misstep.storage.journal import all_values
+from misstep.storage.location import as_text
 from misstep.storage.rescrubbing import drop_leaky_labels, release_leaks
 from misstep.storage.secret_file import SecretFile
 
 
 class FolderSecrets:
     def __init__(self, out: Path, key_variables: list[str]) -> None:
-        self._out, self._file = out, SecretFile(out)
+        self._out = out
         self._variables, self._known = secret_variables(key_variables), known_secrets(key_variables)
+        self._file = SecretFile(out)
         self.scrub = Scrubber(self._known, self.marks, self._file.remember)
+        self._scrubbed = self.marks
+
+    def refresh(self) -> None:
+        """Learns the marks that other runs have added."""
+        self._file.refresh()
+        if self.marks != self._scrubbed:
+            self._scrubbed = self.marks
+            self.scrub = Scrubber(self._known, self.marks, self._file.remember)
+
+    @property
+    def check_is_due(self) -> bool:
+        """Once for each new variable or rule set."""
+        return not self._checks <= set(self._file.stored.checked)
+
+    @property
+    def _checks(self) -> set[str]:
+        return {f"rules {rules_version()}", *(ascii(name)[1:-1] for name in self._variables)}
 
     @property
     def marks(self) -> Marks:
@@ -36,10 +55,8 @@ class FolderSecrets:
 
     @contextmanager
     def checking_stored_work(self, say: Callable[[str], None]) -> Iterator[None]:
-        """Once for each new variable or rule set. A migration, which rewrites the labels, goes inside."""
-        checked = self._file.stored.checked
-        names = {f"rules {rules_version()}", *(ascii(name)[1:-1] for name in self._variables)}
-        if names <= set(checked):
+        """A migration, which rewrites the labels, goes inside."""
+        if not self.check_is_due:
             yield
             return
         self.watch(all_values(self._out / "journal.sqlite"))
@@ -48,7 +65,7 @@ class FolderSecrets:
         leaked = release_leaks(self._out / "latest", self.scrub)
         if leaked:
             say(
-                f"Warning: {(self._out / 'latest').resolve()} holds a key or a home folder, and the next "
+                f"Warning: {as_text(self._out / 'latest')} holds a key or a home folder, and the next "
                 "release will not. If you have shared it, change the key."
             )
-        self._file.note_checked(names, leaked)
+        self._file.note_checked(self._checks, leaked)

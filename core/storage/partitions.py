@@ -1,8 +1,8 @@
 """Landed partitions: each stage's Parquet files, and a receipt that says what they were made from."""
 
 import shutil
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -18,6 +18,8 @@ from misstep.records.errors import InputError, MisstepError
 from misstep.records.ids import digest, file_sha256
 from misstep.records.schemas import PARTITION_VERSION, RECORDS, from_rows
 from misstep.storage.files import explained_writes, write_text
+from misstep.storage.lock import PARTITIONS, Claims
+from misstep.storage.mirror import changing, pull, sent_at_the_end
 from misstep.storage.tables import Row, read_rows
 
 NEEDS: dict[str, tuple[str, ...]] = {
@@ -71,10 +73,26 @@ class Draft:
 class Store:
     """The partitions of an output folder, as one project sees them."""
 
-    def __init__(self, project: Project, out: Path) -> None:
+    def __init__(
+        self, project: Project, out: Path, say: Callable[[str], None] = lambda message: None
+    ) -> None:
         self.project, self.out, self._root = project, out, out / "partitions"
         self.journal = out / "journal.sqlite"
+        self.journal_paths = out / "journal", self.journal
+        self.claims = Claims(out, say)
         self._task_digests: dict[Partition, str] = {}
+
+    @contextmanager
+    def holding(self, names: Collection[str]) -> Iterator[None]:
+        """Waits for other runs' claims on these names, and then sees what those runs have done."""
+        with self.claims.holding(names):
+            pull(self.out)
+            with sent_at_the_end(self.out):
+                yield
+
+    def holding_all(self) -> AbstractContextManager[None]:
+        """No partition changes meanwhile."""
+        return self.holding([PARTITIONS])
 
     def path(self, partition: Partition, stage: str, table: str) -> Path:
         return self.folder(partition, stage) / f"{table}.parquet"
@@ -138,6 +156,10 @@ class Store:
 
     def land(self, partition: Partition, stage: str, draft: Draft) -> Receipt:
         """The receipt is written last, so a stage that was cut short simply does not count."""
+        with changing(self.out, self.folder(partition, stage)):
+            return self._land(partition, stage, draft)
+
+    def _land(self, partition: Partition, stage: str, draft: Draft) -> Receipt:
         made_from = self.fingerprint(partition, stage, self.survey(partition))
         before, tried = self.receipt(partition, stage), 0
         if draft.retry and before and before.fingerprint == made_from:
@@ -165,7 +187,7 @@ class Store:
     def set_aside(self, partition: Partition, stage: str, draft: Draft) -> Path:
         """Keep a draft that failed its checks, for inspection."""
         folder = self.folder(partition, stage) / "rejected"
-        with explained_writes(folder):
+        with changing(self.out, folder), explained_writes(folder):
             shutil.rmtree(folder, ignore_errors=True)
             return draft.folder.rename(folder)
 
@@ -183,7 +205,7 @@ class Store:
     def invalidate(self, partition: Partition) -> None:
         """Its files stay, and no longer count."""
         path = self.folder(partition, "tasks") / "receipt.json"
-        with explained_writes(path):
+        with changing(self.out, path), explained_writes(path):
             path.unlink(missing_ok=True)
 
     def discard(self, partition: Partition) -> None:
@@ -191,7 +213,7 @@ class Store:
         for stage in (*STAGES, "labels"):
             folder = self.folder(partition, stage)
             if folder.exists():
-                with explained_writes(folder):
+                with changing(self.out, folder), explained_writes(folder):
                     shutil.rmtree(folder)
 
     def outputs(

@@ -7,6 +7,7 @@ import pyarrow as pa
 from misstep.records.compression import unpacked
 from misstep.records.scrub import Scrubber
 from misstep.storage.files import explained_writes
+from misstep.storage.mirror import changing
 from misstep.storage.tables import read_rows, strings_in
 
 
@@ -14,7 +15,7 @@ def drop_leaky_labels(out: Path, scrub: Scrubber) -> None:
     """The next build makes those labels again, with no model call."""
     for receipt in out.glob("partitions/*/*/labels/receipt.json"):
         if any(_needs_scrubbing(file, scrub) for file in receipt.parent.glob("*.parquet")):
-            with explained_writes(receipt):
+            with changing(out, receipt), explained_writes(receipt):
                 receipt.unlink()
 
 

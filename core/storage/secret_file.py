@@ -2,10 +2,9 @@
 
 import json
 import os
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from threading import Lock
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -13,6 +12,7 @@ from misstep.records.errors import InputError
 from misstep.records.marks import Marks
 from misstep.records.spellings import as_bytes, as_text, in_json, usual_spellings
 from misstep.storage.files import replacing
+from misstep.storage.mirror import editing, pull
 
 FILE = "secret_marks.json"
 
@@ -30,10 +30,13 @@ class SecretFile:
     """A secret gets a mark only once the folder holds it in the clear, so its mark gives nothing away."""
 
     def __init__(self, out: Path) -> None:
-        self._path = out / FILE
-        self._lock = Lock()
+        self._out, self._path = out, out / FILE
         self._met: set[bytes] = set()
         self.stored = _read(self._path)
+
+    def refresh(self) -> None:
+        if self._path.exists():
+            self.stored = _read(self._path)
 
     def remember(self, secret: str, spelling: bytes) -> None:
         """`spelling` is how the secret stood in a text, or in the JSON of one."""
@@ -43,15 +46,21 @@ class SecretFile:
         forms = usual_spellings(secret) | {text, in_json(text)}
         with suppress(ValueError):
             forms.add(json.loads(f'"{text}"'))
-        with self._lock:
-            marks = self.stored.marks.adding(map(as_bytes, forms))
-            if marks != self.stored.marks:
-                self._write(marks=marks)
-            self._met.add(spelling)
+        if self.stored.marks.adding(map(as_bytes, forms)) != self.stored.marks:
+            with self._editing():
+                self._write(marks=self.stored.marks.adding(map(as_bytes, forms)))
+        self._met.add(spelling)
 
     def note_checked(self, names: Iterable[str], leaked: bool) -> None:
-        with self._lock:
+        with self._editing():
             self._write(checked=sorted({*self.stored.checked, *names}), leaks=self.stored.leaks + leaked)
+
+    @contextmanager
+    def _editing(self) -> Iterator[None]:
+        """Another run may have added marks."""
+        with editing(self._out, FILE):
+            self.refresh()
+            yield
 
     def _write(self, **values: object) -> None:
         stored = self.stored.model_copy(update=values)
@@ -61,6 +70,7 @@ class SecretFile:
 
 
 def marks_in(out: Path) -> Marks:
+    pull(out, FILE)
     return _read(out / FILE).marks
 
 

@@ -27,12 +27,10 @@ def check(store: Store, out: Path) -> None:
                 )
             now.setdefault(key, {})[name] = sha
     if now:
-        State.update(out, prompts=before | now)
+        State.update(out, prompts=now)
 
 
 def forget(out: Path, domain: str) -> None:
     """For a domain whose runs have been deleted."""
-    prompts = State.read(out).prompts
-    State.update(
-        out, prompts={key: each for key, each in prompts.items() if not key.startswith(f"{domain}/")}
-    )
+    with State.editing(out) as state:
+        state.prompts = {key: each for key, each in state.prompts.items() if not key.startswith(f"{domain}/")}

@@ -22,18 +22,19 @@ def clean(
     from misstep.release.assemble import latest
     from misstep.release.release import Release
     from misstep.storage import cleaning
-    from misstep.storage.lock import locked
+    from misstep.storage.location import shown
+    from misstep.storage.lock import EVERYTHING
     from misstep.storage.migrate.folder import is_due
 
     build = Build(load_folder_project(recipe, out), out, Progress(print))
     if is_due(build.store):
         raise InputError(
-            f"An earlier Misstep built {out}, so what its recipe needs is not known, and nothing is removed. "
-            "Run `misstep build` first, which migrates it."
+            f"An earlier Misstep built {shown(out)}, so what its recipe needs is not known, "
+            "and nothing is removed. Run `misstep build` first, which migrates it."
         )
     if not latest(out):
-        raise InputError(f"{out} has no release. Run `misstep build` first.")
-    with nullcontext() if dry_run else locked(out, print):
+        raise InputError(f"{shown(out)} has no release. Run `misstep build` first.")
+    with nullcontext() if dry_run else build.store.holding([EVERYTHING]):
         domains = Release.open(out / "latest").manifest.domains
         released = {name: counts["tasks"] for name, counts in domains.items()}
         done = cleaning.clean(build.store, out, released, keep, dry_run)

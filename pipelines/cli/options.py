@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from misstep.records.errors import InputError
+from misstep.storage.location import out_folder
 
 DEFAULT_OUT = Path("out")
 RecipeArgument = Annotated[
@@ -19,7 +20,12 @@ RecipeArgument = Annotated[
     ),
 ]
 ReleaseArgument = Annotated[Path, typer.Argument(metavar="RELEASE", help="A release, such as out/latest.")]
-OutOption = Annotated[Path, typer.Option(metavar="DIR", help="Holds the journal, partitions and releases.")]
+OutOption = Annotated[
+    Path,
+    typer.Option(
+        metavar="DIR", parser=out_folder, help="A folder or a URL, for the journal, partitions and releases."
+    ),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
 
 

@@ -14,6 +14,7 @@ from misstep.records.scrub import Scrubber
 from misstep.release.manifest import Manifest
 from misstep.release.release import Release
 from misstep.release.sql import rows_of
+from misstep.storage.location import shown
 from misstep.validators.leakage import imported_markers, skews
 
 _EXAMPLE = """
@@ -61,8 +62,8 @@ def _spending(spent: Usage) -> Iterator[str]:
 
 
 def _print_next(out: Path, manifest: Manifest, recipe: Path | None) -> None:
-    latest = out / "latest"
-    quoted = shlex.quote(str(latest))
+    latest = shown(out / "latest")
+    quoted = shlex.quote(latest)
     print(f"\nRelease: {latest}\nReport:  {(out / 'report.html').resolve().as_uri()}\nNext:")
     print(f"  misstep validate {quoted}")
     if manifest.counts["failures"]:
@@ -70,7 +71,7 @@ def _print_next(out: Path, manifest: Manifest, recipe: Path | None) -> None:
     if manifest.counts["confirmed"]:
         own = f" --recipe {shlex.quote(str(recipe))}" if recipe else ""
         print(f"  misstep verify {quoted} --sample 5{own}")
-    print(f"  datasets.load_dataset({str(latest)!r})")
+    print(f"  datasets.load_dataset({str(out / 'latest')!r})")
 
 
 def _funnel(manifest: Manifest) -> list[tuple[str, int, str]]:
@@ -142,9 +143,9 @@ def _error_examples(build: Build) -> list[str]:
 def _example(row: dict[str, Any]) -> list[str]:
     step = row["decisive_step"]
     lines = [f"One label ({row['origin']}):", f"  {one_line(row['question'], 200)}"]
-    for shown in row["steps"][max(step - _AROUND, 0) : step + _AROUND + 1]:
-        mark = ">" if shown["index"] == step else " "
-        lines.append(f"  {mark} {shown['index']} {one_line(shown['agent'])}: {one_line(shown['content'])}")
+    for near in row["steps"][max(step - _AROUND, 0) : step + _AROUND + 1]:
+        mark = ">" if near["index"] == step else " "
+        lines.append(f"  {mark} {near['index']} {one_line(near['agent'])}: {one_line(near['content'])}")
     if row["gold_answer"]:
         lines.append(f"  The right answer: {one_line(row['gold_answer'], 80)}")
     if row["evidence"] == "replay":

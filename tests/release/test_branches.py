@@ -15,6 +15,7 @@ from misstep.records.branches import pack_branch
 from misstep.records.compression import from_bytes
 from misstep.records.tape import pack_tape
 from misstep.release.views.branches import branch_rows
+from misstep.storage.forgetting import forget_domain, remove_blobs
 from misstep.storage.journal import Journal
 from support import sums
 from support.releases import scripted_release
@@ -59,10 +60,10 @@ def test_branches_are_removed_with_their_episodes(journal, how):
     runner, _, played = replayed()
     runner.caller.models.outbox.put_blob(SCOPE.owner, "block", b"x")
     journal.write(runner.caller.models.outbox.flush()[0])
-    journal.forget("other", ["other scope"])
-    journal.remove_blobs("d", but_of=SCOPE.owner)
+    forget_domain(journal, "other", ["other scope"])
+    remove_blobs(journal, "d", but_of=SCOPE.owner)
     assert journal.branch(played.branch)
-    journal.forget("d", [SCOPE.name]) if how == "redo" else journal.remove_blobs("d", but_of="d/new")
+    forget_domain(journal, "d", [SCOPE.name]) if how == "redo" else remove_blobs(journal, "d", but_of="d/new")
     assert journal.branch(played.branch) is None
 
 

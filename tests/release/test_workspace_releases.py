@@ -34,6 +34,7 @@ from misstep.release.rerun import rerun_recipe
 from misstep.release.shards import describe
 from misstep.release.snapshots import StoredBlobs, _is_public, blocks_in
 from misstep.storage import cleaning
+from misstep.storage.forgetting import forget_domain, remove_blobs
 from misstep.storage.journal import Journal
 from misstep.storage.partitions import Store
 from misstep.validators.files import check_files
@@ -222,9 +223,9 @@ def test_old_snapshots_go_with_the_runs_that_need_them_and_no_others(tmp_path):
             assert [bool(journal.result(scope, "rollouts", code)) for _, scope, code in runs] == played
             return [name for name, blob in blobs.items() if blob], played
 
-        journal.remove_blobs("d", but_of="d/new")
+        remove_blobs(journal, "d", but_of="d/new")
         assert left() == (["d-new", "e-old", "shared"], [False, True, False, True])
-        journal.forget("d", [])
+        forget_domain(journal, "d", [])
         assert left() == (["e-old", "shared"], [False, False, False, True])
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from misstep.labelling.project import Partition, Project
 from misstep.records.errors import InputError
 from misstep.storage.files import write_text
-from misstep.storage.journal import stored_values
-from misstep.storage.migrate import journal, versions
+from misstep.storage.journal_file import stored_values, version_of
+from misstep.storage.migrate import versions
 from misstep.storage.migrate.partitions import OldPartition
 from misstep.storage.partitions import Store
 from misstep.tasks.source import TaskSet, load_tasks
@@ -60,7 +60,7 @@ def _of_format_1(store: Store, domain: str) -> bool:
         return True
     if OldPartition(store, Partition(domain, 0)).format_of("rollouts") == 1:
         return True
-    if journal.version_of(store.journal) != 1 or store.project.recipe.domains[domain].traces:
+    if version_of(store.journal) != 1 or store.project.recipe.domains[domain].traces:
         return False
     tasks = _old_tasks(store.project, domain).sample
     scopes = {versions.scope_of(domain, task.id, "rollouts") for task in tasks}

@@ -13,9 +13,11 @@ from contextlib import closing
 
 from misstep.storage.files import explained_writes, write_text
 from misstep.storage.folder_secrets import FolderSecrets
+from misstep.storage.journal import Journal
 from misstep.storage.migrate import choices, journal
 from misstep.storage.migrate.partitions import OldPartition
 from misstep.storage.migrate.results import Claims
+from misstep.storage.mirror import changing
 from misstep.storage.partitions import Store
 from misstep.storage.state import State
 
@@ -36,18 +38,25 @@ def old_partitions(store: Store) -> list[OldPartition]:
 
 
 def migrate(store: Store, secrets: FolderSecrets, say: Callable[[str], None]) -> None:
-    """Needs the lock, and the user's choices. Step 3 runs in every build, for what earlier ones left."""
+    """Needs the user's choices and, if it is due, a claim on everything.
+
+    Step 3 runs in every build, for what earlier ones left.
+    """
     if not is_due(store):
         if store.journal.exists():
             _migrate_records(store, secrets, say)
         return
     say(f"Migrating {store.out} to format 3, with no model call")
     write_text(store.out / _UNDER_WAY, "")
-    with explained_writes(store.out):
+    # At a URL, the journal has the old records before any old partition goes.
+    changed = *store.journal_paths, store.out / "partitions"
+    with changing(store.out, *changed), explained_writes(store.out):
         choices.keep_marks(store)
         State.update(store.out)
         if journal.is_old(store.journal):
             journal.upgrade(store.journal, store.project)
+        with closing(Journal(store.journal)) as opened:
+            opened.first.note_edit()
         _migrate_records(store, secrets, say)
         (store.out / _UNDER_WAY).unlink()
 

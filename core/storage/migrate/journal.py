@@ -13,7 +13,8 @@ from misstep.labelling.fingerprint import fingerprint
 from misstep.labelling.project import Project
 from misstep.records.compression import from_bytes, to_bytes
 from misstep.records.ids import digest
-from misstep.storage.journal import JOURNAL_VERSION, TABLES, Journal, explained, stored_values
+from misstep.storage.journal import Journal
+from misstep.storage.journal_file import JOURNAL_VERSION, TABLES, explained, version_of
 from misstep.storage.migrate.tapes import whole_action
 from misstep.storage.migrate.versions import has_routing
 
@@ -24,11 +25,6 @@ _COLUMNS_AFTER_FORMAT_1 = (
     "ALTER TABLE calls ADD COLUMN episode TEXT",
 )
 _ROWS_AT_ONCE = 1000
-
-
-def version_of(path: Path) -> int:
-    """0 if there is no journal, or it cannot be read."""
-    return next((version for (version,) in stored_values(path, "pragma_user_version", "*")), 0)
 
 
 def is_old(path: Path) -> bool:
@@ -110,38 +106,33 @@ class MigratingJournal(Journal):
 
     def hold(self, domain: str, results: Iterable[OldResult]) -> None:
         """They are on the disk when this returns."""
-        with explained(self._path):
-            with self._db:
-                for each in results:
-                    self._watch([each.output])
-                    row = (each.scope, f"old {each.stage} {each.batch}", domain, each.key, 0, each.output)
-                    self._db.execute("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?)", row)
-            self._db.execute("PRAGMA wal_checkpoint(FULL)").fetchall()
+        with self.first.transaction() as database:
+            for each in results:
+                self._watch([each.output])
+                row = (each.scope, f"old {each.stage} {each.batch}", domain, each.key, 0, each.output)
+                database.execute("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?)", row)
+        self.first.rows("PRAGMA wal_checkpoint(FULL)")
 
     def held_scopes(self) -> set[str]:
-        with explained(self._path):
-            return {
-                scope for (scope,) in self._db.execute("SELECT scope FROM results WHERE stage GLOB 'old *'")
-            }
+        return {scope for (scope,) in self.first.rows("SELECT scope FROM results WHERE stage GLOB 'old *'")}
 
     def held(self, scope: str) -> list[OldResult]:
         """A stage's journalled result comes before its landed ones, since it may be newer."""
         sql = "SELECT stage, key, output FROM results WHERE scope = ? AND stage GLOB 'old *' ORDER BY stage"
         found = []
-        with explained(self._path):
-            for name, key, output in self._db.execute(sql, (scope,)):
-                stage, _, batch = name.removeprefix("old ").partition(" ")
-                found.append(OldResult(scope, stage, batch, key, output))
+        for name, key, output in self.first.rows(sql, (scope,)):
+            stage, _, batch = name.removeprefix("old ").partition(" ")
+            found.append(OldResult(scope, stage, batch, key, output))
         return found
 
     def drop_held(self, scopes: Iterable[str]) -> None:
         sql = "DELETE FROM results WHERE scope = ? AND stage GLOB 'old *'"
-        with explained(self._path), self._db:
-            self._db.executemany(sql, [(scope,) for scope in scopes])
+        with self.first.transaction() as database:
+            database.executemany(sql, [(scope,) for scope in scopes])
+        self.first.note_edit()
 
     def key_of(self, scope: str, stage: str) -> str | None:
         """Of a result of today's format."""
         sql = "SELECT (SELECT key FROM results WHERE scope = ? AND stage = ?)"
-        with explained(self._path):
-            key: str | None = self._db.execute(sql, (scope, stage)).fetchone()[0]
+        key: str | None = self.home(scope).rows(sql, (scope, stage))[0][0]
         return key

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from misstep.records.compression import ZstdError, from_bytes
 from misstep.records.scrub import KEY, SHORTEST, Scrubber, could_be_password
 from misstep.records.spellings import as_bytes
-from misstep.storage.journal import stored_values
+from misstep.storage.journal import values_in
 from misstep.storage.secret_file import SecretFile
 from misstep.storage.tables import Row, read_rows, strings_in
 
@@ -132,7 +132,7 @@ def _records(out: Path, runs: Iterable[str]) -> Iterator[tuple[str, Row]]:
         if row.get("branch") and row["run_id"] in wanted:
             branches[row["branch"]] = row["run_id"]
         yield table, row
-    for name, steps in stored_values(out / "journal.sqlite", "branches", "name, steps"):
+    for name, steps in values_in(out / "journal.sqlite", "branches", "name, steps"):
         if name in branches:
             yield "branches", {"run_id": branches[name], "steps": _opened(steps)}
 
@@ -141,7 +141,7 @@ def _stored_rows(out: Path) -> Iterator[tuple[str, Row]]:
     for file in out.glob("partitions/*/*/*/*.parquet"):
         if file.parent.name != "labels":
             yield from ((file.stem, row) for row in _rows(file))
-    for (output,) in stored_values(out / "journal.sqlite", "results", "output"):
+    for (output,) in values_in(out / "journal.sqlite", "results", "output"):
         yield from ((table, row) for table, rows in _opened(output).items() for row in rows)
 
 
