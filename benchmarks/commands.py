@@ -96,6 +96,10 @@ def prose(rng: random.Random, words: int) -> str:
     return " ".join(WORDS[start : start + words])
 
 
+def answer_to(task: int) -> int:
+    return 42 + 13 * task
+
+
 def script(body: dict[str, Any], rng: random.Random) -> str:
     """Agents pass an answer on, and may spoil it at the step that the task names."""
     if "response_format" in body:
@@ -104,9 +108,9 @@ def script(body: dict[str, Any], rng: random.Random) -> str:
     step = re.search(r"This is step (\d+)\.", view)
     answers = re.findall(r"Answer: (\S+)", view)
     slips = step and f"hard at {step[1]}." in view and rng.random() < SLIP
-    answer = 42
-    if slips or answers[-1:] not in ([], ["42"]):
-        answer = 7
+    answer = answer_to(int(re.findall(r"Task (\d+)", view)[0]))
+    if slips or answers[-1:] not in ([], [str(answer)]):
+        answer += 7
     return f"{prose(rng, rng.randrange(50, 150))}. Answer: {answer}"
 
 
@@ -117,10 +121,10 @@ def write_inputs(folder: Path, url: str, scale: int) -> None:
 
     def domain(name: str, tasks: int, added: str = "") -> dict[str, Any]:
         rows = [
-            {"question": f"Task {n} of {name} is hard at {n % STEPS}. {prose(random.Random(n), 60)}"}
-            for n in range(tasks)
+            {"question": f"Task {n} of {name} is hard at {n % STEPS}. {text}", "answer": answer_to(n)}
+            for n, text in enumerate(prose(random.Random(n), 60) for n in range(tasks))
         ]
-        (folder / f"{name}.json").write_text(json.dumps([row | {"answer": 42} for row in rows]))
+        (folder / f"{name}.json").write_text(json.dumps(rows))
         agents = [{"name": f"a{n}", "prompt": prompt + added} for n, prompt in enumerate(prompts)]
         return {"tasks": {"path": f"{name}.json"}, "team": {"agents": agents}, "rollouts": 2}
 

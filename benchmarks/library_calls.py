@@ -28,11 +28,11 @@ def system() -> "misstep.System":
 
 
 def run() -> None:
-    system().run(misstep.Task("t", "This task is easy.", "42"))
+    system().run(misstep.Task("t", "Task 0 is easy.", "42"))
 
 
 def save_failure() -> None:
-    task = misstep.Task("t", f"This task is hard at {STEPS * 3 // 4}.", "42")
+    task = misstep.Task("t", f"Task 0 is hard at {STEPS * 3 // 4}.", "42")
     runs = map(system().run, [task] * 100)
     next(run for run in runs if run.outcome == "failure").save("failed.json")
 

@@ -1,15 +1,15 @@
 """The files of a release are those of its manifest: whole, readable, and of the declared columns."""
 
 from collections.abc import Collection
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from misstep.records.ids import file_sha256
+from misstep.release.counts import rows_by_split
 from misstep.release.release import Release
 from misstep.release.schemas import CONFIGS
-from misstep.release.snapshots import blocks_in
-from misstep.release.tallies import rows_by_split
 from misstep.storage.tables import row_groups
 
 
@@ -47,10 +47,16 @@ def _unreadable(release: Release, name: str) -> str | None:
             if not file.schema_arrow.equals(columns):
                 return "does not have its config's columns"
         rows = sum(group.num_rows for group in row_groups(release.path / name))
-        if name.startswith("data/snapshots/") and None in blocks_in(release.path / name):
+        if name.startswith("data/snapshots/") and _has_false_block(release.path / name):
             return "holds a block that is not what its name says"
     except (OSError, pa.ArrowException) as error:
         return f"cannot be read: {error}"
     if rows == release.manifest.files[name].rows:
         return None
     return f"has {rows} rows, not as the manifest says"
+
+
+def _has_false_block(path: Path) -> bool:
+    from misstep.release.snapshots import blocks_in
+
+    return None in blocks_in(path)

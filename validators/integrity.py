@@ -4,10 +4,10 @@ from collections.abc import Collection
 
 from misstep.records import Tally
 from misstep.records.rows import RUN_CONFIGS, split_of
+from misstep.release.counts import OUTCOMES, grouped, summed
 from misstep.release.manifest import Manifest
 from misstep.release.schemas import CONFIGS
 from misstep.release.sql import Database, rows_of
-from misstep.release.tallies import OUTCOMES, grouped, summed
 from misstep.search.statistics import fisher_p
 
 _ROUNDING = 1 - 1e-12

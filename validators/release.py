@@ -10,7 +10,6 @@ import pyarrow as pa
 from misstep.recipe.operation import PublishSpec
 from misstep.records.errors import MisstepError
 from misstep.records.ids import file_sha256
-from misstep.release.assemble import latest
 from misstep.release.publishing import check_access, publish
 from misstep.release.publishing.changes import Publication
 from misstep.release.release import Release
@@ -88,6 +87,8 @@ def _changed_files(release: Release, since: Release | None) -> list[str]:
 
 def last_validated(out: Path) -> Release | None:
     """The latest release, if this version of Misstep validated it as it now stands."""
+    from misstep.release.assemble import latest
+
     release = latest(out)
     return release if release and State.read(out).validated == _stamp(release) else None
 

@@ -6,6 +6,7 @@ secret, so it does not miss what the scrubber misses.
 
 import html
 import re
+import struct
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -20,7 +21,6 @@ from misstep.records.scrub import home_pattern, known_secrets
 from misstep.records.spellings import as_bytes, usual_spellings
 from misstep.release.compressed import Unpacker, Unreadable
 from misstep.release.release import Release
-from misstep.release.snapshots import blocks_in
 from misstep.storage.secret_file import marks_beside
 from misstep.storage.tables import strings_in
 
@@ -114,6 +114,8 @@ def _names_own_home(text: str) -> bool:
 
 def _block_texts(path: Path) -> Iterator[str]:
     """Each block, and what is compressed in it. A block may be only a part of its file."""
+    from misstep.release.snapshots import blocks_in
+
     for block in blocks_in(path):
         with suppress(Unreadable):
             for layer in Unpacker().layers(block or b""):
@@ -124,4 +126,7 @@ def _texts(path: Path) -> Iterator[pa.Array]:
     if path.suffix == ".parquet":
         yield from strings_in(path)
     else:
-        yield pa.array([path.read_text(encoding="utf-8", errors="replace")])
+        text = path.read_text(encoding="utf-8", errors="replace").encode()
+        # `pa.array` would import pandas, which is a fifth of the time to validate a small release.
+        ends = pa.py_buffer(struct.pack("=qq", 0, len(text)))
+        yield pa.LargeStringArray.from_buffers(1, ends, pa.py_buffer(text))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import pyarrow as pa
 
@@ -10,10 +10,12 @@ from misstep.records import Arm, Control, Outcome, Purpose, Shape, Unresolved
 from misstep.records.errors import ErrorKind
 from misstep.records.rows import SPLITS
 from misstep.records.taxonomy import MODES
-from misstep.storage.partitions import Draft
 from misstep.storage.tables import row_groups
 from misstep.validators.expectations import batched, columns_read, flat, unmet
 from misstep.validators.suite_process import Rule
+
+if TYPE_CHECKING:
+    from misstep.storage.partitions import Draft
 
 
 def _given(*columns: str) -> list[Rule]:
@@ -100,7 +102,7 @@ RELEASE_SUITES: dict[str, list[Rule]] = {
 }
 
 
-def check_stage(stage: str, draft: Draft) -> list[str]:
+def check_stage(stage: str, draft: "Draft") -> list[str]:
     suites = LABEL_SUITES if stage == "labels" else STAGE_SUITES
     return [
         line

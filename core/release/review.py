@@ -11,10 +11,10 @@ from misstep.recipe.review import Decision
 from misstep.records.errors import InputError
 from misstep.records.rows import LABEL_COLUMNS
 from misstep.records.scrub import Scrubber
+from misstep.release.counts import grouped
 from misstep.release.manifest import Reviews
 from misstep.release.release import Release
 from misstep.release.sql import Database, rows_of
-from misstep.release.tallies import grouped
 from misstep.storage.tables import Row, read_rows
 
 _FAILED = "(SELECT id, review FROM failures UNION ALL SELECT id, review FROM unresolved)"

@@ -17,6 +17,8 @@ class Share(BaseModel):
     @classmethod
     def of(cls, hits: int, total: int) -> "Share":
         """Of independent trials."""
+        if not total:
+            return cls(hits=0, total=0, low=0.0, high=1.0)
         # Not scipy.stats, which takes most of a second to import.
         from scipy.special import betaincinv
 

@@ -55,7 +55,9 @@ def add_views(connection: Database, folder: Path, names: Sequence[str]) -> None:
             split = "split_part(parse_filename(filename), '-', 1) AS split"
             relation.project(f"* EXCLUDE (filename), {split}").create_view(config)
         else:
-            connection.from_arrow(schema.append(pa.field("split", pa.string())).empty_table()).create(config)
+            # `empty_table` would import pandas.
+            empty = pa.Table.from_batches([], schema.append(pa.field("split", pa.string())))
+            connection.from_arrow(empty).create(config)
 
 
 def splits_named(split: str) -> list[str]:

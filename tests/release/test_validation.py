@@ -6,9 +6,9 @@ import pytest
 
 from misstep.records.errors import InputError
 from misstep.records.rows import split_of
+from misstep.release.counts import rows_by_split
 from misstep.release.release import Release
 from misstep.release.shards import describe
-from misstep.release.tallies import rows_by_split
 from misstep.storage.partitions import Draft
 from misstep.validators.integrity import check_integrity
 from misstep.validators.release import validate

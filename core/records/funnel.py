@@ -1,0 +1,13 @@
+"""What is counted of each domain, on the way from its tasks to its runs."""
+
+FUNNEL = (
+    "tasks",
+    "rollouts",
+    "successes",
+    "natural_failures",
+    "duplicates",
+    "errors",
+    "unfinished",
+    "injected_failures",
+    "scrubbed_steps",
+)
