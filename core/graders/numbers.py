@@ -5,6 +5,7 @@ import re
 import unicodedata
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import lru_cache
 
 from misstep.graders.answers import TAIL, final_answer, first_sentence
 from misstep.graders.units import SCALES, Unit, unit_of
@@ -116,6 +117,7 @@ def numbers_in(text: str) -> list[Fraction]:
     return [_value(match) for match in _NUMBER.finditer(plain(text))]
 
 
+@lru_cache(maxsize=4096)
 def only_number(text: str) -> Amount | None:
     """The number that a gold answer gives, perhaps with a unit or after a worked solution's marker."""
     found = list(_NUMBER.finditer(plain(final_answer(text) or text)))

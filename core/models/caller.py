@@ -5,12 +5,11 @@ import math
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import orjson
 
 from misstep.models.adapting import Engine
-from misstep.models.endpoint import Endpoint
 from misstep.models.journalling import Outbox, Scope
 from misstep.models.protocols import request_json
 from misstep.models.replies import unpaused
@@ -25,6 +24,9 @@ from misstep.records.ids import digest, seed_of
 from misstep.records.messages import Finish
 from misstep.records.tape import action_of, action_row
 
+if TYPE_CHECKING:
+    from misstep.models.endpoint import Endpoint
+
 T = TypeVar("T")
 
 
@@ -34,7 +36,7 @@ class Model:
     engine: Engine
     slots: Slots
     native_tools: bool = False
-    endpoint: Endpoint | None = None
+    endpoint: "Endpoint | None" = None
     """For the requests that are passed through."""
     counts_prompt: Callable[[Finish], bool] = lambda finish: False
     """Whether a reply's count of prompt tokens can show that the prompt was cut."""

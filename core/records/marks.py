@@ -6,16 +6,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Self
 
-import numpy as np
-from numpy.typing import NDArray
-
 from misstep.records.key_shapes import Span
-
-_BASE = 0x9E3779B1
-# The quick hash keeps 24 of its 32 bits. So the slow one runs in vain once in 16 MB of text.
-_DROPPED_BITS = 8
-_CHUNK = 2**15
-Words = NDArray[np.uint32]
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,44 +47,18 @@ class Marks:
         marks = [mark for mark in self.marks if mark.length <= len(data)]
         if not marks:
             return
-        size = _CHUNK + max(mark.length for mark in self.marks)
-        for offset in range(0, len(data), _CHUNK):
-            sums = _sums(self.salt, data[offset : offset + size], size)
-            for mark in marks:
-                for at in np.flatnonzero(_quick(sums, mark.length, size)[:_CHUNK] == mark.quick):
-                    start = offset + int(at)
-                    if _slow(self.salt, data[start : start + mark.length]) == mark.slow:
-                        yield start, start + mark.length
+        # Few outputs have marks, and NumPy is slow to import.
+        from misstep.records.rolling_hash import matches
+
+        for index, start in matches(self.salt, data, [(mark.length, mark.quick) for mark in marks]):
+            end = start + marks[index].length
+            if _slow(self.salt, data[start:end]) == marks[index].slow:
+                yield start, end
 
     def _sign(self, value: bytes) -> tuple[int, int]:
-        size = len(value)
-        return size, int(_quick(_sums(self.salt, value, size), size, size)[0])
+        from misstep.records.rolling_hash import quick_hash
 
-
-def _sums(salt: str, data: bytes, size: int) -> Words:
-    """The polynomial hash of each beginning of the data, from the empty one on."""
-    terms = _table(salt).take(np.frombuffer(data, np.uint8)) * _powers(_BASE, size)[: len(data)]
-    sums = np.zeros(len(data) + 1, np.uint32)
-    np.cumsum(terms, out=sums[1:])
-    return sums
-
-
-def _quick(sums: Words, length: int, size: int) -> Words:
-    """The quick hash of the bytes that begin at each place."""
-    windows = sums[length:] - sums[:-length]
-    windows *= _powers(pow(_BASE, -1, 2**32), size)[: len(windows)]
-    windows >>= _DROPPED_BITS
-    return windows
-
-
-@lru_cache(maxsize=16)
-def _table(salt: str) -> Words:
-    return np.frombuffer(hashlib.shake_128(salt.encode()).digest(4 * 256), "<u4")
-
-
-@lru_cache(maxsize=64)
-def _powers(base: int, size: int) -> Words:
-    return np.cumprod(np.full(size, base, np.uint32), dtype=np.uint32)
+        return len(value), quick_hash(self.salt, value)
 
 
 @lru_cache(maxsize=4096)

@@ -2,13 +2,12 @@
 
 import os
 import re
+from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
-
-import numpy as np
 
 from misstep.records.key_shapes import COLOUR, Span, key_spans, may_hold_key, secret_words
 from misstep.records.marks import Marks
@@ -188,12 +187,13 @@ class Scrubber:
         spans = self._spans(_COLOUR.sub(b"", data))
         if not spans:
             return
-        kept = np.ones(len(data), bool)
+        # For each code: its place in the data without codes, and the bytes of the codes up to its end.
+        places, removed = [0], [0]
         for code in _COLOUR.finditer(data):
-            kept[code.start() : code.end()] = False
-        places = np.flatnonzero(kept)
+            places.append(code.start() - removed[-1])
+            removed.append(removed[-1] + len(code[0]))
         for start, end in spans:
-            yield int(places[start]), int(places[end - 1]) + 1
+            yield start + removed[bisect(places, start) - 1], end + removed[bisect(places, end - 1) - 1]
 
     def _spans(self, data: bytes) -> list[Span]:
         return [*self._secret_spans(data), *key_spans(data)]

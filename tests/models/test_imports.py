@@ -1,7 +1,9 @@
 import subprocess
 import sys
 
-SLOW = "dagster duckdb genai_prices huggingface_hub openvino_genai pandas pyarrow ray scipy tenacity torch"
+SLOW = """
+dagster duckdb genai_prices huggingface_hub numpy openvino_genai pandas pyarrow ray scipy tenacity torch
+"""
 
 
 def test_calling_an_endpoint_through_the_gateway_imports_no_slow_library():
