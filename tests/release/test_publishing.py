@@ -3,7 +3,8 @@ import subprocess
 import sys
 
 import pytest
-from huggingface_hub import constants
+from hf_xet import XetAuthenticationError
+from huggingface_hub import HfApi, constants
 
 from misstep.execution.build import Build
 from misstep.models import retry
@@ -148,3 +149,26 @@ def test_no_release_is_assembled_while_a_partition_is_stale(tmp_path):
     (tmp_path / "out" / "partitions" / "sums" / "00001" / "votes" / "receipt.json").unlink()
     with pytest.raises(MisstepError, match="it would lose sums/00001"):
         assemble(Build(load_project(tmp_path / "recipe.yaml"), tmp_path / "out"))
+
+
+def test_xets_network_errors_are_retried_and_its_refusal_is_explained(hub, releases, monkeypatch):
+    errors = [XetAuthenticationError("denied"), ConnectionError(), TimeoutError()]
+    upload = HfApi.preupload_lfs_files
+
+    def upload_or_fail(*args, **kwargs):
+        if errors:
+            raise errors.pop(0)
+        upload(*args, **kwargs)
+
+    monkeypatch.setattr(HfApi, "preupload_lfs_files", upload_or_fail)
+    with pytest.raises(InputError, match=r"denied.*write access"):
+        publishing.publish(releases[1], TARGET)
+    tag = publishing.publish(releases[1], TARGET).tag
+    assert not errors and files_of(releases[1]).items() <= hub.commits[hub.tags[tag]].items()
+
+
+def test_a_full_quota_is_not_blamed_on_the_token(hub, releases, monkeypatch):
+    answer, full = hub.answer, (403, {"error": "Private repository storage limit reached"})
+    monkeypatch.setattr(hub, "answer", lambda *asked: full if "/batch" in asked[1] else answer(*asked))
+    with pytest.raises(InputError, match=r"refused org/set \(HTTP 403\): Private repository storage limit"):
+        publishing.publish(releases[1], TARGET)

@@ -99,3 +99,9 @@ def test_a_bad_place_is_refused_without_its_password(keys):
 
 def test_the_manifest_does_not_name_the_bucket():
     assert "private-bucket" not in str(public_recipe(recipe_with({"url": "s3://private-bucket/x"})))
+
+
+def test_a_misspelt_bucket_is_named_and_not_created(bucket, releases):
+    with pytest.raises(InputError, match=r"s3://misspelt/sets .*bucket does not exist"):
+        publish(releases[0], PublishSpec(url="s3://misspelt/sets"))
+    assert not file_system.file_system(bucket)[0].exists("misspelt")

@@ -43,6 +43,8 @@ def publish(release: Release, target: PublishSpec, dry_run: bool = False) -> Pub
             raise
         except Exception as error:
             problem = f"{type(error).__name__}: {error}"[:300]
+            if isinstance(error, FileNotFoundError):
+                raise InputError(f"Cannot publish to {target.url} ({problem}).") from None
             if isinstance(error, PermissionError) or "Credentials" in type(error).__name__:
                 raise InputError(f"{target.url} refused to be written to ({problem}).") from None
             raise Again(problem) from None
@@ -101,7 +103,9 @@ class _Place:
     def _send(self, name: str, copy_of: str | None) -> None:
         """A file that the last release has too is copied where it lies, and checked by its size alone."""
         system, local, remote = self._system, self._release.path / name, f"{self._folder}/{name}"
-        system.makedirs(remote.rpartition("/")[0], exist_ok=True)
+        # Any other path begins with a bucket. It has no folders, and `makedirs` would create a missing one.
+        if remote.startswith("/"):
+            system.makedirs(remote.rpartition("/")[0], exist_ok=True)
         if copy_of and system.exists(copy_of):
             system.cp_file(copy_of, remote)
             if system.size(remote) == local.stat().st_size:

@@ -24,6 +24,7 @@ ATTEMPTS = 9
 _LONGEST_WINDOW = 3600
 # 412 and 409: someone else committed or tagged first, so the repo is read again.
 _RETRIED = frozenset({408, 409, 412, 429})
+_NEEDS = "The token needs write access there, and the account needs storage to spare."
 
 
 def hub_token() -> str:
@@ -50,10 +51,13 @@ def publish(release: Release, target: PublishSpec, dry_run: bool = False) -> Pub
     repo = _Repo(HfApi(token=token), target, release)
 
     def attempt() -> Publication:
+        """Xet, which uploads the large files, raises Python's own errors."""
         commits = repo.commits
         try:
             return repo.bring_up_to_date(dry_run)
-        except (HfHubHTTPError, httpx2.TransportError, RuntimeError) as error:
+        except PermissionError as error:
+            raise InputError(f"Cannot upload to {target.repo} ({error}). {_NEEDS}") from None
+        except (HfHubHTTPError, httpx2.TransportError, RuntimeError, ConnectionError, TimeoutError) as error:
             # The client wraps a failed file upload in a RuntimeError.
             cause = error.__cause__ if isinstance(error, RuntimeError) and error.__cause__ else error
         problem, wait = type(cause).__name__, 0.0
@@ -85,12 +89,15 @@ def asked_pause(status: int, headers: Mapping[str, str]) -> float:
 
 
 def _refuse_if_final(status: int, target: PublishSpec, said: str | None) -> None:
-    if status in (401, 403):
+    said = said or "no reason given"
+    if status == 401:
         raise InputError(
-            f"The Hub refused the token for {target.repo} (HTTP {status}). It needs write access there."
+            f"The Hub refused the token for {target.repo} (HTTP 401). It needs write access there."
         )
+    if status == 403:
+        raise InputError(f"The Hub refused {target.repo} (HTTP 403): {said.rstrip('.')}. {_NEEDS}")
     if status < 500 and status not in _RETRIED:
-        raise MisstepError(f"The Hub refused {target.repo} (HTTP {status}): {said or 'no reason given'}")
+        raise MisstepError(f"The Hub refused {target.repo} (HTTP {status}): {said}")
 
 
 class _Repo:
