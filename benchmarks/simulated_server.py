@@ -1,4 +1,4 @@
-"""A server of 128 slots whose latency is log-normal with a mean of 0.5 s. It reports how busy it was.
+"""A server that reports how busy it is. By default it has 128 slots, and a log-normal latency of 0.5 s.
 
 It plays a judge, and a chain of agents that pass on a right or a wrong answer. A reply depends on the
 request's seed. The nth request always has the same latency, so every client gets the same work.
@@ -7,6 +7,7 @@ request's seed. The nth request always has the same latency, so every client get
 import asyncio
 import math
 import random
+import resource
 import socket
 import subprocess
 import sys
@@ -35,8 +36,9 @@ def reply_to(body: dict[str, Any], rng: random.Random) -> str:
 
 
 class Server:
-    def __init__(self, mean: float, script: Script) -> None:
-        self.mean, self.script, self.slots = mean, script, asyncio.Semaphore(SLOTS)
+    def __init__(self, mean: float, script: Script, size: int) -> None:
+        self.mean, self.script, self.size, self.slots = mean, script, size, asyncio.Semaphore(size)
+        self.in_use = 0
         self.reset()
 
     def reset(self) -> None:
@@ -52,7 +54,9 @@ class Server:
             async with self.slots:
                 latency = self.latencies.lognormvariate(math.log(self.mean) - SIGMA**2 / 2, SIGMA)
                 self.busy += latency
+                self.in_use += 1
                 await asyncio.sleep(latency)
+                self.in_use -= 1
         self.calls, self.last = self.calls + 1, time.time()
         said = self.script(body, random.Random(body.get("seed")))
         message = {"role": "assistant"} | ({"content": said} if isinstance(said, str) else said)
@@ -64,19 +68,22 @@ class Server:
     async def facts(self, request: web.Request) -> web.Response:
         """Counting starts afresh after each reading."""
         span = max(self.last - self.first, 1e-9)
-        facts = {"calls": self.calls, "first": self.first, "span": span, "busy": self.busy / span / SLOTS}
+        facts = {"calls": self.calls, "first": self.first, "span": span, "busy": self.busy / span / self.size}
         self.reset()
         return web.Response(body=orjson.dumps(facts))
+
+    async def load(self, request: web.Request) -> web.Response:
+        return web.json_response({"in_use": self.in_use, "calls": self.calls, "cpu": time.process_time()})
 
     async def models(self, request: web.Request) -> web.Response:
         return web.json_response({"data": [{"id": "sim"}]})
 
 
 @contextmanager
-def simulated_server(mean: float = 0.5, program: str = __file__) -> Iterator[str]:
+def simulated_server(mean: float = 0.5, program: str = __file__, slots: int = SLOTS) -> Iterator[str]:
     """Runs it in a process of its own, and yields its URL. `program` is a file that calls `serve`."""
     with socket.create_server(("127.0.0.1", 0), backlog=2048) as listener:
-        command = [sys.executable, program, str(listener.fileno()), str(mean)]
+        command = [sys.executable, program, str(listener.fileno()), str(mean), str(slots)]
         with subprocess.Popen(command, pass_fds=[listener.fileno()]) as process:
             try:
                 yield f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
@@ -84,13 +91,17 @@ def simulated_server(mean: float = 0.5, program: str = __file__) -> Iterator[str
                 process.kill()
 
 
-def facts_of(url: str) -> dict[str, Any]:
-    with urllib.request.urlopen(f"{url}/facts") as response:
+def facts_of(url: str, kind: str = "facts") -> dict[str, Any]:
+    with urllib.request.urlopen(f"{url}/{kind}") as response:
         return dict(orjson.loads(response.read()))
 
 
 def serve(script: Script) -> None:
-    server, app = Server(float(sys.argv[2]), script), web.Application(client_max_size=2**26)
+    open_files = min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], 2**20)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (open_files, open_files))
+    server = Server(float(sys.argv[2]), script, int(sys.argv[3]))
+    app = web.Application(client_max_size=2**26)
+    app.router.add_get("/v1/load", server.load)
     app.router.add_post("/v1/chat/completions", server.chat)
     app.router.add_get("/v1/models", server.models)
     app.router.add_get("/v1/facts", server.facts)
