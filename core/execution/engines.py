@@ -1,12 +1,13 @@
 """Checks a recipe's models, and starts its engines in Ray actors."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from misstep.execution.hosts import Host, Replicas
+from misstep.execution.keeper import Keeper, Turns
 from misstep.models.abilities import Abilities
 from misstep.models.local.prepare import model_on_disk
 from misstep.models.opening import (
@@ -20,9 +21,7 @@ from misstep.models.opening import (
 )
 from misstep.models.vllm import gpus_needed, vllm_program
 from misstep.recipe.recipe import Recipe
-from misstep.records.errors import InputError, MisstepError
-
-_RESTARTS = 2
+from misstep.records.errors import InputError
 
 Record = Callable[[dict[str, list[str]]], None]
 Started = dict[tuple[object, ...], tuple[Abilities, list[Any]]]
@@ -43,7 +42,8 @@ class Engines:
         self._recipe, self._folder, self._say, self._record = recipe, folder, say, record
         self._specs = {name: recipe.models[name] for name in recipe.used_models}
         self._paths: dict[str, Path] = {}
-        self._hosts: list[Any] = []
+        self._keepers: list[Keeper] = []
+        self._turns: Turns = defaultdict(asyncio.Lock)
         self.access: dict[str, Access] = {}
 
     def check(self) -> None:
@@ -68,22 +68,24 @@ class Engines:
 
     async def start(self, ray: Any) -> None:
         groups = sharing_an_engine(self._specs)
-        specs = [self._specs[names[0]] for names in groups]
-        new = [spec for spec in specs if engine_key(spec) not in self._started]
-        needed = sum(gpus_needed(spec) * spec.replicas for spec in new)
-        resources = ray.available_resources() if self._started else ray.cluster_resources()
-        present = resources.get("GPU", 0)
-        if needed > present:
-            raise InputError(
-                f"The vllm models need {needed:g} GPUs, and Ray sees {present:g}. "
-                "Lower `replicas`, or set `gpus` (0 for a CPU build of vLLM)."
-            )
+        # A cluster may grow to meet the request.
+        if not self._recipe.ray.address:
+            specs = [self._specs[names[0]] for names in groups]
+            needed = sum(gpus_needed(spec) * spec.replicas for spec in specs)
+            present = ray.cluster_resources().get("GPU", 0)
+            if needed > present:
+                raise InputError(
+                    f"The vllm models need {needed:g} GPUs, and Ray sees {present:g}. "
+                    "Lower `replicas`, or set `gpus` (0 for a CPU build of vLLM)."
+                )
         await asyncio.gather(*(self._open(ray, names) for names in groups))
 
+    async def keep_running(self) -> None:
+        """Raises when an engine has no replica left."""
+        await asyncio.gather(*(keeper.keep_running() for keeper in self._keepers))
+
     async def stop(self) -> None:
-        for host in self._hosts:
-            with suppress(Exception):
-                await asyncio.wait_for(host.stop.remote(), 30)
+        await asyncio.gather(*(keeper.stop() for keeper in self._keepers))
 
     async def _open(self, ray: Any, names: list[str]) -> None:
         key = engine_key(self._specs[names[0]])
@@ -92,7 +94,7 @@ class Engines:
         abilities, hosts = self._started[key]
         for name in names:
             say_adaptations(name, self._specs[name], abilities, self._say)
-        self._found({name: Access(abilities, engine=Replicas(name, hosts)) for name in names})
+        self._found({name: Access(abilities, engine=Replicas(hosts)) for name in names})
 
     async def _start(self, ray: Any, names: list[str]) -> tuple[Abilities, list[Any]]:
         name, spec = names[0], self._specs[names[0]]
@@ -103,19 +105,13 @@ class Engines:
             # Its files are on this machine.
             here = ray.get_runtime_context().get_node_id()
             options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(here, soft=False)
-        actor = ray.remote(Host).options(max_restarts=_RESTARTS, max_task_retries=_RESTARTS, **options)
+        actor = ray.remote(Host).options(max_restarts=-1, enable_task_events=False, **options)
         wants_tools = any(map(self._recipe.wants_tools, names))
         hosts = [actor.remote(name, spec, self._paths.get(name), wants_tools) for _ in range(spec.replicas)]
-        self._hosts += hosts
+        keeper = Keeper(name, spec, hosts, self._turns, self._say)
+        self._keepers.append(keeper)
         self._say(f"Starting {spec.model} ({spec.engine})")
-        try:
-            started = await asyncio.gather(*(host.start.remote() for host in hosts))
-        except ray.exceptions.RayError as error:
-            raise MisstepError(f"models.{name}: the engine died as it started. Is memory short?") from error
-        for abilities in started:
-            if isinstance(abilities, MisstepError):
-                raise abilities
-        return started[0], hosts
+        return await keeper.start(), hosts
 
     def _found(self, access: dict[str, Access]) -> None:
         self.access |= access

@@ -57,7 +57,8 @@ class OnRay:
             await engines.start(self._ray)
         self._up.set()
         self._progress.began = time.monotonic()
-        await asyncio.gather(*(crew.serve() for crew in self._crews))
+        keeping = [engines.keep_running() for engines in self._engines]
+        await asyncio.gather(*keeping, *(crew.serve() for crew in self._crews))
 
     async def run(self, job: Job) -> Any:
         await self._up.wait()

@@ -35,6 +35,7 @@ _SECONDS_TO_END = 15
 _SIZES = {"tensor": "-tp", "pipeline": "-pp", "data": "-dp", "prefill-context": "-pcp"}
 _MEMORY = "gpu-memory-utilization"
 _USUAL_MEMORY = 0.9
+_CACHED = "enable-prompt-tokens-details"
 
 
 def gpus_needed(spec: ModelSpec) -> float:
@@ -46,10 +47,13 @@ def gpus_needed(spec: ModelSpec) -> float:
 
 
 def arguments_of(spec: ModelSpec) -> list[str]:
-    """A replica that shares its GPU takes only its share of the memory."""
+    """vLLM reports cached tokens only if asked. A replica with part of a GPU takes part of its memory."""
+    arguments = [*spec.args]
+    if not any(_CACHED in argument.replace("_", "-") for argument in arguments):
+        arguments.append(f"--{_CACHED}")
     if spec.gpus and spec.gpus < 1 and _MEMORY not in _settings(spec):
-        return [*spec.args, f"--{_MEMORY}={_USUAL_MEMORY * spec.gpus:.3g}"]
-    return [*spec.args]
+        arguments.append(f"--{_MEMORY}={_USUAL_MEMORY * spec.gpus:.3g}")
+    return arguments
 
 
 def _settings(spec: ModelSpec) -> dict[str, str]:
@@ -130,7 +134,12 @@ class VllmEngine:
         ):
             return reply.result()
         reply.cancel()
-        raise self._failure(f"died with status {self._death.result()}")
+        raise await self.death()
+
+    async def death(self) -> MisstepError:
+        """Waits for it."""
+        status = await asyncio.shield(self._death)
+        return self._failure(f"died with status {status}")
 
     @property
     def dead(self) -> bool:

@@ -122,7 +122,7 @@ class ModelSpec(Section):
     """Per replica. By default, the product of the parallel sizes. 0 is a CPU build, and a fraction takes that
     share of a GPU's memory."""
     start_timeout: Number = 1800
-    """Seconds to wait for vLLM to start."""
+    """Seconds to wait for a node with free GPUs, and then for vLLM to start."""
 
     @field_validator("url")
     @classmethod

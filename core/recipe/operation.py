@@ -12,7 +12,7 @@ class RaySpec(Section):
     address: str | None = None
     """A cluster's address, or `auto`. By default, a build starts a private Ray."""
     workers: Positive | None = None
-    """By default one per two cores, at most 16, and at least one per node."""
+    """By default it follows the models' slots and the work that waits, up to 64."""
 
 
 class BudgetSpec(Section):

@@ -1,21 +1,20 @@
 import asyncio
 import os
 import signal
-from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from misstep.execution.hosts import ReplicaDied, Replicas
 from misstep.models.protocols.chat import make_request
 from misstep.models.usage import Usage
 from misstep.models.vllm import VllmEngine, arguments_of, gpus_needed, vllm_program
 from misstep.recipe.models import ModelSpec
-from misstep.records import Action, Message, Request
+from misstep.records import Message
 from misstep.records.errors import InputError, MisstepError
 from support import fake_vllm
 from support.server import MODEL
 
+CACHED = "--enable-prompt-tokens-details"
 REQUEST = make_request([Message.of("user", "calculator: 4")])
 
 
@@ -35,6 +34,7 @@ def test_it_serves_on_loopback_and_is_stopped(engine, tmp_path):
     assert asyncio.run(run(engine("--enable-prefix-caching", "--host", "0.0.0.0"))) == "Answer: 4"
     [start] = fake_vllm.starts(tmp_path)
     assert start["arguments"][:3] == ["serve", MODEL, "--enable-prefix-caching"]
+    assert CACHED in start["arguments"]
     assert start["arguments"][-4:-2] == ["--host", "127.0.0.1"]
     assert start["stats"] == "1"
     assert not psutil.pid_exists(start["pid"])
@@ -45,7 +45,7 @@ def test_its_log_is_shown_if_it_cannot_start(engine):
         asyncio.run(engine("--crash").start(False))
 
 
-def test_its_death_stops_the_build(engine, tmp_path):
+def test_its_death_ends_the_calls_in_flight(engine, tmp_path):
     async def run(vllm):
         await vllm.start(False)
         os.kill(fake_vllm.starts(tmp_path)[0]["pid"], signal.SIGKILL)
@@ -72,28 +72,6 @@ def test_a_missing_vllm_says_what_to_install(monkeypatch):
 def test_gpus_are_counted_from_a_config_and_a_shared_gpu_shares_its_memory(tmp_path):
     (config := tmp_path / "serve.yaml").write_text("tensor_parallel_size: 4\npipeline-parallel-size: 2\n")
     assert gpus_needed(ModelSpec(engine="vllm", args=["--config", str(config), "-tp", 2, "-pcp", 3])) == 12
-    assert arguments_of(ModelSpec(engine="vllm", gpus=0.5)) == ["--gpu-memory-utilization=0.45"]
-    own = ["--gpu_memory_utilization", "0.3"]
+    assert arguments_of(ModelSpec(engine="vllm", gpus=0.5)) == [CACHED, "--gpu-memory-utilization=0.45"]
+    own = ["--gpu_memory_utilization", "0.3", "--no-enable-prompt-tokens-details"]
     assert arguments_of(ModelSpec(engine="vllm", gpus=0.5, args=own)) == own
-
-
-def test_a_tasks_calls_keep_to_one_replica_and_outlive_it():
-    dead = set()
-
-    def host(name):
-        async def complete(request, seed):
-            return ReplicaDied(f"{name} died") if name in dead else Action(name), Usage()
-
-        return SimpleNamespace(complete=SimpleNamespace(remote=complete))
-
-    def ask(question):
-        return asyncio.run(replicas.complete(Request((Message.of("user", question),)), 0, Usage())).text
-
-    replicas = Replicas("m", [host("a"), host("b")])
-    first = [ask(f"q{n}") for n in range(12)]
-    assert first == [ask(f"q{n}") for n in range(12)] and set(first) == {"a", "b"}
-    dead.add("a")
-    assert {ask(f"q{n}") for n in range(12)} == {"b"}
-    dead.add("b")
-    with pytest.raises(MisstepError, match="b died"):
-        ask("q")
