@@ -14,6 +14,7 @@ from misstep.episodes.rest_of_tape import RestOfTape
 from misstep.episodes.snapshots import Snapshots
 from misstep.episodes.tool_results import ToolResults
 from misstep.models.caller import Alias, Caller
+from misstep.models.keys import CallKeys
 from misstep.models.tokens import check_growth
 from misstep.records import Action, Encoding, Kind, Request, Role, Task
 from misstep.records.tape import Tape
@@ -50,6 +51,7 @@ class Episode:
         self._rest = RestOfTape(fork, rules.matcher) if fork and fork.on_tape else None
         self._results = ToolResults(caller, key)
         self._asked: Counter[tuple[str, str]] = Counter()
+        self._keys: dict[tuple[str, str], CallKeys] = {}
 
     @property
     def tape(self) -> Tape:
@@ -133,7 +135,9 @@ class Episode:
         sample = (self.sample, agent, self._asked[agent, masked.digest])
         alias = Alias(self._key, masked.digest, masked.values)
         sent = with_own_fields(request, self.recorder.entries, model, agent)
-        reply = await self.caller.send(model, request, sample, alias, sent)
+        if (agent, model) not in self._keys:
+            self._keys[agent, model] = CallKeys(self.caller.models.by_name[model].spec.model)
+        reply = await self.caller.send(model, request, sample, alias, sent, self._keys[agent, model])
         self.calls.add(sampler_of(model, request.options), masked.digest, reply.action, reply.served_by)
         self._check_growth(request, agent, model, reply.action)
         return renamed(reply.action, reply.changes), reply.seed

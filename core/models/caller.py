@@ -11,6 +11,7 @@ import orjson
 
 from misstep.models.adapting import Engine
 from misstep.models.journalling import Outbox, Scope
+from misstep.models.keys import CallKeys
 from misstep.models.protocols import request_json
 from misstep.models.replies import unpaused
 from misstep.models.sampling import Sampling
@@ -125,10 +126,14 @@ class Caller:
         sample: object,
         alias: Alias | None = None,
         sent: Request | None = None,
+        keys: CallKeys | None = None,
     ) -> Reply:
-        """`sample` tells apart independent draws of one request. `sent` goes to the engine in its place."""
+        """`sample` tells apart independent draws of one request. `sent` goes to the engine in its place.
+
+        `keys` are those of the agent's earlier calls to this model.
+        """
         model = self.models.by_name[name]
-        key = digest(model.spec.model, request_json(request).decode(), sample)
+        key = (keys or CallKeys(model.spec.model)).of(request_json(request), sample)
         seed = int(key[:8], 16) >> 1
         values: Sequence[str] = ()
         episode = second = None

@@ -12,7 +12,7 @@ from misstep.models.abilities import Abilities
 from misstep.models.client import Client
 from misstep.models.histories import completed
 from misstep.models.protocols import PROTOCOLS, chat
-from misstep.models.protocols.base import Json, Unusable
+from misstep.models.protocols.base import Json, Unusable, json_of
 from misstep.models.replies import shows_reasoning
 from misstep.models.retry import Again, retried
 from misstep.models.usage import Usage
@@ -48,7 +48,7 @@ class Endpoint:
         if self.client.throttle.counts_tokens:
             expected = tokens.prompt_tokens(request) + self._usual_reply
         read = partial(self._read, request, usage, expected)
-        sent = orjson.dumps(body)
+        sent = json_of(body)
 
         async def attempt() -> Action:
             nonlocal sent

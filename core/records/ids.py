@@ -9,7 +9,11 @@ import orjson
 
 def digest(*parts: object) -> str:
     """Hash JSON-like values to 24 hex digits. The order of a mapping's keys does not count."""
-    return hashlib.blake2b(orjson.dumps(parts, option=orjson.OPT_SORT_KEYS), digest_size=12).hexdigest()
+    return new_hash(orjson.dumps(parts, option=orjson.OPT_SORT_KEYS)).hexdigest()
+
+
+def new_hash(data: bytes) -> hashlib.blake2b:
+    return hashlib.blake2b(data, digest_size=12)
 
 
 def seed_of(*parts: object) -> int:

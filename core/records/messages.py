@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 import orjson
 
 from misstep.records.ids import digest
+from misstep.records.pickling import ByFields
 
 MessageRole = Literal["system", "user", "assistant", "tool"]
 PartKind = Literal["text", "image", "reasoning", "tool_call", "tool_result", "other"]
@@ -15,7 +16,7 @@ StopReason = Literal["end", "length", "stop_sequence", "pause"]
 
 
 @dataclass(frozen=True, slots=True)
-class ToolCall:
+class ToolCall(ByFields):
     id: str
     name: str
     arguments: str
@@ -32,7 +33,7 @@ class ToolSchema:
 
 
 @dataclass(frozen=True, slots=True)
-class Part:
+class Part(ByFields):
     """One part of a message. Its text is an image's URL, a call's arguments, or the JSON of an `other`."""
 
     kind: PartKind
@@ -53,7 +54,7 @@ class Part:
 
 
 @dataclass(frozen=True, slots=True)
-class Provider:
+class Provider(ByFields):
     """A message's own fields and form in the protocol that it came in. Only that adapter reads them."""
 
     protocol: str
@@ -186,7 +187,7 @@ class Request:
 
 
 @dataclass(frozen=True, slots=True)
-class Finish:
+class Finish(ByFields):
     """Why a reply ended, and the tokens that it took. Agents act on both, so a replay reports them again."""
 
     reason: StopReason = "end"
@@ -202,7 +203,7 @@ class Finish:
 
 
 @dataclass(frozen=True, slots=True)
-class Action:
+class Action(ByFields):
     """What happened at one step: a model's reply or a tool's result."""
 
     text: str

@@ -8,6 +8,7 @@ import orjson
 from misstep.records.errors import ErrorKind
 from misstep.records.ids import digest
 from misstep.records.messages import Action, Request
+from misstep.records.pickling import ByFields
 
 Kind = Literal["message", "tool_call", "tool_result", "user"]
 Role = Literal["agent", "user", "environment"]
@@ -16,7 +17,7 @@ Outcome = Literal["success", "failure", "error"]
 
 
 @dataclass(frozen=True, slots=True)
-class Task:
+class Task(ByFields):
     id: str
     question: str
     answer: str
@@ -59,7 +60,7 @@ class Step:
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class Entry(ByFields):
     """One step on the tape, with what a replay needs to serve it again."""
 
     agent: str
@@ -91,7 +92,7 @@ class Entry:
 
 
 @dataclass(frozen=True, slots=True)
-class Run:
+class Run(ByFields):
     id: str
     task_id: str
     outcome: Outcome

@@ -5,6 +5,7 @@ import re
 from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -94,7 +95,7 @@ class Scrubber:
 
     def __call__(self, text: str) -> str:
         text = self.without_keys(text)
-        while any(sign in text for sign in self._home_signs):
+        while any(map(text.__contains__, self._home_signs)):
             text, replaced = self._homes.subn(r"\1~", text)
             if not replaced:
                 break
@@ -131,12 +132,8 @@ class Scrubber:
             self._known_spans(view)
 
     def deep(self, value: Any) -> Any:
-        """Scrub every string in a JSON-like value."""
-        if isinstance(value, str):
-            return self(value)
-        if isinstance(value, dict):
-            return {key: self.deep(item) for key, item in value.items()}
-        return [self.deep(item) for item in value] if isinstance(value, list | tuple) else value
+        """Scrub every string in a JSON-like value. A row repeats many of them."""
+        return _with_strings_changed(value, cache(self.__call__))
 
     @contextmanager
     def hiding_errors(self) -> Iterator[None]:
@@ -175,6 +172,8 @@ class Scrubber:
         spans = self._spans(data)
         if _COLOUR_SIGN.search(data):
             spans += self._coloured_spans(data)
+        if not spans:
+            return data
         parts, done = [], 0
         for start, end in sorted(spans):
             if start >= done:
@@ -207,6 +206,16 @@ class Scrubber:
             self._seen(secret, data[start:end])
             spans.append((start, end))
         return spans
+
+
+def _with_strings_changed(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, dict):
+        return {key: _with_strings_changed(item, change) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_with_strings_changed(item, change) for item in value]
+    return value
 
 
 def _views(data: bytes) -> Iterator[bytes]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields
-from itertools import takewhile
+from operator import attrgetter, itemgetter
 from typing import Any, TypedDict
 
 import orjson
@@ -32,6 +32,7 @@ Tape = tuple[Entry, ...]
 _SHORTEST_PIECE = 2048
 _PIECE = re.compile(rf".{{1,{_SHORTEST_PIECE}}}[^\n]{{0,2048}}\S*\n?", re.S)
 _FINISH_FIELDS = tuple(each.name for each in fields(Finish))
+_finish_values = attrgetter(*_FINISH_FIELDS)
 
 
 class RequestRow(TypedDict):
@@ -86,7 +87,9 @@ class PackedTape(TypedDict):
     options: list[OptionsRow]
 
 
-_COPIED = [name for name in EntryRow.__annotations__ if name not in ("action", "request")]
+_COPIED = [each.name for each in fields(Entry) if each.name not in ("action", "request")]
+_copied_values = attrgetter(*_COPIED)
+_stored_values = itemgetter(*_COPIED)
 
 
 class MessagePool:
@@ -136,46 +139,63 @@ def pack_tape(tape: Tape, clean: Callable[[str], str] | None = None) -> Row:
 
     `clean` is given each text that lies in several pieces, whole.
     """
-    taped = [text for entry in tape for text in _texts_of(entry.action)]
-    numbers = {text: -1 - index for index, text in reversed(list(enumerate(taped)))}
-    texts: list[str] = []
-    messages: dict[Message, int] = {}
-    options: dict[Options, int] = {}
-    previous: dict[str, list[int]] = {}
+    packer = _Packer(tape, clean)
+    entries = [*map(packer.entry_row, tape)]
+    options = [*map(_options_row, packer.options)]
+    return {"tape": entries, "messages": packer.messages, "texts": packer.texts, "options": options}
 
-    def number(piece: str) -> int:
-        if piece not in numbers:
-            numbers[piece] = len(texts)
-            texts.append(piece)
-        return numbers[piece]
 
-    def part_row(part: Part) -> Row:
+class _Packer:
+    def __init__(self, tape: Tape, clean: Callable[[str], str] | None) -> None:
+        self.messages: list[Row] = []
+        self.texts: list[str] = []
+        self.options: dict[Options, int] = {}
+        self._clean = clean
+        taped = [text for entry in tape for text in _texts_of(entry.action)]
+        self._text_numbers = dict(zip(reversed(taped), range(-len(taped), 0), strict=True))
+        self._message_numbers: dict[object, int] = {}
+        self._previous: dict[str, tuple[Message, ...]] = {}
+
+    def entry_row(self, entry: Entry) -> Row:
+        row = dict(zip(_COPIED, _copied_values(entry), strict=True))
+        row["action"] = action_row(entry.action)
+        row["request"] = entry.request and self._request_row(entry.agent, entry.request)
+        return row
+
+    def _request_row(self, agent: str, request: Request) -> Row:
+        kept = 0
+        for own, earlier in zip(request.messages, self._previous.get(agent, ()), strict=False):
+            if own is not earlier and _content(own) != _content(earlier):
+                break
+            kept += 1
+        self._previous[agent] = request.messages
+        at = self.options.setdefault(request.options, len(self.options))
+        return {"options": at, "kept": kept, "added": [*map(self._message_number, request.messages[kept:])]}
+
+    def _message_number(self, message: Message) -> int:
+        number = self._message_numbers.setdefault(_content(message), len(self.messages))
+        if number == len(self.messages):
+            parts, provider = [*map(self._part_row, message.parts)], _provider_row(message.provider)
+            self.messages.append({"role": message.role, "parts": parts, "provider": provider})
+        return number
+
+    def _part_row(self, part: Part) -> Row:
         pieces: Iterable[str] = part.pieces
-        if clean and len(part.pieces) > 1:
-            pieces = _PIECE.findall(clean(part.text))
-        return {"kind": part.kind, "id": part.id, "name": part.name, "pieces": [*map(number, pieces)]}
+        if self._clean and len(part.pieces) > 1:
+            pieces = _PIECE.findall(self._clean(part.text))
+        numbers = [*map(self._text_number, pieces)]
+        return {"kind": part.kind, "id": part.id, "name": part.name, "pieces": numbers}
 
-    def request_row(agent: str, request: Request) -> Row:
-        own = [messages.setdefault(message, len(messages)) for message in request.messages]
-        pairs = zip(own, previous.get(agent, ()), strict=False)
-        kept = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
-        previous[agent] = own
-        at = options.setdefault(request.options, len(options))
-        return {"options": at, "kept": kept, "added": own[kept:]}
+    def _text_number(self, piece: str) -> int:
+        number = self._text_numbers.setdefault(piece, len(self.texts))
+        if number == len(self.texts):
+            self.texts.append(piece)
+        return number
 
-    entries = [
-        {name: getattr(entry, name) for name in _COPIED}
-        | {
-            "action": action_row(entry.action),
-            "request": entry.request and request_row(entry.agent, entry.request),
-        }
-        for entry in tape
-    ]
-    rows = [
-        {"role": m.role, "parts": [*map(part_row, m.parts)], "provider": _provider_row(m.provider)}
-        for m in messages
-    ]
-    return {"tape": entries, "messages": rows, "texts": texts, "options": [*map(_options_row, options)]}
+
+def _content(message: Message) -> object:
+    """What its digest is made from. To compare that costs less than to hash it."""
+    return message.role, message.provider, *[(p.kind, p.id, p.name, p.text) for p in message.parts]
 
 
 def unpack_tape(row: Mapping[str, Any]) -> Tape:
@@ -183,28 +203,26 @@ def unpack_tape(row: Mapping[str, Any]) -> Tape:
     # Negative numbers count from the end of this list.
     texts = [*row["texts"], *reversed([text for action in actions for text in _texts_of(action)])]
     options = [*map(_options_of, row["options"])]
-    messages = [
-        Message(
-            message["role"],
-            tuple(
-                Part(part["kind"], tuple(texts[n] for n in part["pieces"]), part["id"], part["name"])
-                for part in message["parts"]
-            ),
-            _provider_of(message["provider"]),
-        )
-        for message in row["messages"]
-    ]
+    messages = [_message_of(message, texts) for message in row["messages"]]
     previous: dict[str, tuple[Message, ...]] = {}
     tape = []
     for entry, action in zip(row["tape"], actions, strict=True):
         request = None
         if asked := entry["request"]:
             kept = previous.get(entry["agent"], ())[: asked["kept"]]
-            previous[entry["agent"]] = own = (*kept, *(messages[n] for n in asked["added"]))
+            previous[entry["agent"]] = own = (*kept, *[messages[n] for n in asked["added"]])
             request = Request(own, options[asked["options"]])
-        own_fields = {name: entry[name] for name in _COPIED}
-        tape.append(Entry(action=action, request=request, **own_fields))
+        agent, kind, *rest = _stored_values(entry)
+        tape.append(Entry(agent, kind, action, request, *rest))
     return tuple(tape)
+
+
+def _message_of(row: Row, texts: list[str]) -> Message:
+    parts = [
+        Part(part["kind"], tuple([texts[n] for n in part["pieces"]]), part["id"], part["name"])
+        for part in row["parts"]
+    ]
+    return Message(row["role"], tuple(parts), _provider_of(row["provider"]))
 
 
 def action_row(action: Action) -> Row:
@@ -213,18 +231,18 @@ def action_row(action: Action) -> Row:
         "calls": [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in action.calls],
         "reasoning": action.reasoning,
         "provider": _provider_row(action.provider),
-        "finish": action.finish and {name: getattr(action.finish, name) for name in _FINISH_FIELDS},
+        "finish": action.finish and dict(zip(_FINISH_FIELDS, _finish_values(action.finish), strict=True)),
     }
 
 
 def action_of(row: Mapping[str, Any]) -> Action:
-    calls = tuple(ToolCall(**call) for call in row["calls"])
+    calls = tuple([ToolCall(**call) for call in row["calls"]])
     finish = Finish(**row["finish"]) if row["finish"] else None
     return Action(row["text"], calls, row["reasoning"], _provider_of(row["provider"]), finish)
 
 
 def _texts_of(action: Action) -> tuple[str, ...]:
-    return action.text, action.reasoning, *(call.arguments for call in action.calls)
+    return action.text, action.reasoning, *[call.arguments for call in action.calls]
 
 
 def _provider_row(provider: Provider | None) -> Row | None:

@@ -4,13 +4,17 @@ import pickle
 
 import orjson
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from misstep.agents.gateway.answers.base import Stored
+from misstep.models.keys import CallKeys
 from misstep.models.protocols import PROTOCOLS, chat, request_json, write_request
-from misstep.models.protocols.base import UNSIGNED
+from misstep.models.protocols.base import UNSIGNED, json_of
 from misstep.models.sampling import Sampling
 from misstep.recipe.models import ModelSpec
 from misstep.records import Action, Message, Request, ToolCall
+from misstep.records.ids import digest
 
 MARKED = {"type": "text", "text": "Go.", "cache_control": {"type": "ephemeral"}}
 BODIES = {
@@ -34,7 +38,7 @@ def test_sending_a_request_leaves_it_as_it_was(name):
     history = (*opening.messages, MALFORMED, Message.result("a", "1"), Message.result("b", "2"))
     request = Request(history, opening.options)
     taped = request_json(request)
-    sent = [orjson.dumps(protocol.as_sent(protocol.write_request(request))) for _ in range(2)]
+    sent = [write(protocol.as_sent(protocol.write_request(request))) for write in (json_of, orjson.dumps)]
     assert sent[0] == sent[1] != taped == request_json(request)
 
 
@@ -63,3 +67,13 @@ def test_equal_options_keep_their_own_word_on_who_set_the_limit():
     sampling = Sampling(ModelSpec())
     requests = [chat.make_request([], limit_set_by=who, max_tokens=9) for who in ("one", "two")]
     assert [sampling(request).options.limit_set_by for request in requests] == ["one", "two"]
+
+
+@settings(derandomize=True, max_examples=50)
+@given(st.lists(st.tuples(st.integers(0, 3), st.text(max_size=9), st.integers(0, 4000)), max_size=8))
+def test_a_key_is_the_digest_of_its_request_however_the_history_changes(changes):
+    keys, history, sample = CallKeys('a "model"'), [], ("s", {"b": 1, "a": 2})
+    for kept, text, times in changes:
+        history = [*history[:kept], (text + '\\"\né\x7f') * times]
+        request = orjson.dumps({"messages": history, "top_p": 1})
+        assert keys.of(request, sample) == digest('a "model"', request.decode(), sample)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import orjson
 
 from misstep.models.protocols import chat, messages, responses
-from misstep.models.protocols.base import Json, Protocol
+from misstep.models.protocols.base import Json, Protocol, json_of
 from misstep.records.messages import Action, Request, ToolCall
 
 PROTOCOLS: dict[str, Protocol] = {chat.NAME: chat, responses.NAME: responses, messages.NAME: messages}
@@ -13,7 +13,7 @@ PROTOCOLS: dict[str, Protocol] = {chat.NAME: chat, responses.NAME: responses, me
 
 def request_json(request: Request) -> bytes:
     """In the protocol of its options. A message that came in another protocol is translated."""
-    return orjson.dumps(PROTOCOLS[request.options.protocol].write_request(request))
+    return json_of(PROTOCOLS[request.options.protocol].write_request(request))
 
 
 def write_request(request: Request) -> Json:

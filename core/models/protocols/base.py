@@ -5,8 +5,8 @@ import re
 import string
 import typing
 from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 import orjson
@@ -15,7 +15,6 @@ from misstep.models.protocols.layout import provider_of
 from misstep.records.errors import InputError
 from misstep.records.messages import Action, Finish, Message, Options, Part, Request, ToolCall, ToolSchema
 
-T = typing.TypeVar("T")
 Json = dict[str, Any]
 Read = Callable[[Any], Message]
 Reader = Callable[[Read, Any], Message]
@@ -77,13 +76,28 @@ def make_options(protocol: str, fields: Json, tools: Iterable[ToolSchema]) -> Op
     return Options(protocol, orjson.dumps(fields).decode(), tuple(tools), temperature)
 
 
-def written_once(message: Message, protocol: str, write: Callable[[Message], T]) -> T:
-    """A message stands in every later request of its agent, and in those of the replays."""
+class Written(Json):
+    """A message's object, which stands in every later request of its agent, and in those of the replays."""
+
+    __slots__ = ("json",)
+
+    def __init__(self, wire: Json) -> None:
+        super().__init__(wire)
+        self.json = orjson.Fragment(orjson.dumps(wire))
+
+
+def written_once(message: Message, protocol: str, write: Callable[[Message], Any]) -> Any:
+    """What `write` gives for the message: an object, or a list of them."""
     written = message.written
     if protocol not in written:
-        written[protocol] = write(message)
-    wire: T = written[protocol]
-    return wire
+        wire = write(message)
+        written[protocol] = Written(wire) if isinstance(wire, dict) else [*map(Written, wire)]
+    return written[protocol]
+
+
+def json_of(body: Json) -> bytes:
+    """Copies the JSON of each `Written` in it."""
+    return orjson.dumps(body, default=attrgetter("json"), option=orjson.OPT_PASSTHROUGH_SUBCLASS)
 
 
 def reply_with(protocol: str, wire: Any, message: Message) -> Action:
@@ -150,18 +164,18 @@ def as_text(value: Any) -> str:
 
 def as_object(arguments: str) -> Json:
     """Arguments that are no JSON object are wrapped in one, because servers refuse them in a history."""
-    with suppress(ValueError):
+    try:
         value = orjson.loads(arguments or "{}")
-        if isinstance(value, dict):
-            return value
-    return {"invalid_json": arguments}
+    except ValueError:
+        value = None
+    return value if isinstance(value, dict) else {"invalid_json": arguments}
 
 
 def well_formed(arguments: Any) -> Any:
     if not isinstance(arguments, str):
         return arguments
     value = as_object(arguments)
-    if not arguments or value == {"invalid_json": arguments}:
+    if not arguments or value.get("invalid_json") is arguments:
         return as_text(value)
     return arguments
 

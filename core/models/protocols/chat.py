@@ -232,16 +232,21 @@ def _is_plain(wire: Json) -> bool:
 
 
 def _with_sound_calls(wire: Json) -> Json:
-    if not wire.get("tool_calls"):
+    calls = wire.get("tool_calls")
+    if not calls:
         return wire
-    return wire | {"tool_calls": [*map(_sound_call, wire["tool_calls"])]}
+    sound = [*map(_sound_call, calls)]
+    return wire if sound == calls else wire | {"tool_calls": sound}
 
 
 def _sound_call(call: Json) -> Json:
     function = call.get("function")
     if not function:
         return call
-    return call | {"function": function | {"arguments": well_formed(function.get("arguments") or "")}}
+    arguments = well_formed(function.get("arguments") or "")
+    if arguments is function.get("arguments"):
+        return call
+    return call | {"function": function | {"arguments": arguments}}
 
 
 def _action_of(wire: Json) -> Action:

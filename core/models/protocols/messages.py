@@ -264,7 +264,8 @@ def _take_tools(fields: Json) -> Json:
 def _only_signed(turn: Json) -> Json:
     if not isinstance(turn["content"], list):
         return turn
-    return turn | {"content": [block for block in turn["content"] if block.get("signature") != UNSIGNED]}
+    signed = [block for block in turn["content"] if block.get("signature") != UNSIGNED]
+    return turn if signed == turn["content"] else turn | {"content": signed}
 
 
 def _drop_extra_cache_marks(body: Json) -> None:
