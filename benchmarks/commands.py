@@ -108,7 +108,10 @@ def script(body: dict[str, Any], rng: random.Random) -> str:
     step = re.search(r"This is step (\d+)\.", view)
     answers = re.findall(r"Answer: (\S+)", view)
     slips = step and f"hard at {step[1]}." in view and rng.random() < SLIP
-    answer = answer_to(int(re.findall(r"Task (\d+)", view)[0]))
+    task = re.search(r"Task (\d+)", view)
+    if not task:
+        return prose(rng, 100)
+    answer = answer_to(int(task[1]))
     if slips or answers[-1:] not in ([], [str(answer)]):
         answer += 7
     return f"{prose(rng, rng.randrange(50, 150))}. Answer: {answer}"
