@@ -34,30 +34,41 @@ def import_(
     split: Annotated[str | None, typer.Option(metavar="S", help="Of the Hub dataset.")] = None,
 ) -> None:
     """Read other systems' traces into a release. Importing into the same DIR again adds to it."""
+    from misstep.validators import suite_process
+
+    suite_process.start()
+    from misstep.storage.mirror import editing
+
     located, hub = _located([*map(str, paths)])
+    named = {"hub": hub, "split": split, "messages": messages, "task_id": task_id, "outcome": outcome}
     own = out / "import.yaml"
     _check_folder(out, own)
-    before = own.read_text(encoding="utf-8") if own.exists() else None
-    data = _recipe_so_far(own, recipe)
-    source = data["domains"].setdefault(domain, {"traces": {"paths": []}})["traces"]
-    source["paths"] = list(dict.fromkeys([*source["paths"], *located]))
-    named = {"hub": hub, "split": split, "messages": messages, "task_id": task_id, "outcome": outcome}
-    for key, value in named.items():
-        if value and source.setdefault(key, value) != value:
-            raise InputError(f"The domain {domain} was imported with another {key}. Choose another --domain.")
-    if outcomes:
-        source["outcomes"] = str(outcomes.resolve())
-    source["assume_failed"] = assume_failed or source.get("assume_failed", False)
-    # JSON is YAML.
-    write_text(own, json.dumps(data, indent=2) + "\n")
+    with editing(out, own.name):
+        before = own.read_text(encoding="utf-8") if own.exists() else None
+        data = _recipe_so_far(own, recipe)
+        source = data["domains"].setdefault(domain, {"traces": {"paths": []}})["traces"]
+        source["paths"] = list(dict.fromkeys([*source["paths"], *located]))
+        _name_fields(domain, source, named)
+        if outcomes:
+            source["outcomes"] = str(outcomes.resolve())
+        source["assume_failed"] = assume_failed or source.get("assume_failed", False)
+        # JSON is YAML.
+        write_text(own, json.dumps(data, indent=2) + "\n")
     try:
         run_build(own, out)
     except InputError:
-        if before:
-            write_text(own, before)
-        else:
-            own.unlink()
+        with editing(out, own.name):
+            if before:
+                write_text(own, before)
+            else:
+                own.unlink()
         raise
+
+
+def _name_fields(domain: str, source: dict[str, Any], named: dict[str, str | None]) -> None:
+    for key, value in named.items():
+        if value and source.setdefault(key, value) != value:
+            raise InputError(f"The domain {domain} was imported with another {key}. Choose another --domain.")
 
 
 def _check_folder(out: Path, own: Path) -> None:

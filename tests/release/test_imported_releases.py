@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from misstep.release.release import Release
 from misstep.validators.release import validate
 from support.cli import misstep
@@ -31,3 +33,13 @@ def test_an_import_says_what_it_read_and_keeps_a_task_in_one_split(tmp_path):
     sql = "SELECT count(DISTINCT split), count(DISTINCT question) FROM failures WHERE task_id = 'bins-1'"
     assert release.connect().sql(sql).fetchall() == [(1, 6)]
     assert validate(release).lines == []
+
+
+@pytest.mark.slow
+def test_an_import_to_a_url_adds_to_one_from_another_machine(tmp_path):
+    url = (tmp_path / "bucket").as_uri()
+    for domain, name in (("one", "sharegpt.json"), ("two", "tau2-results.json")):
+        cache = {"MISSTEP_CACHE": str(tmp_path / domain)}
+        misstep("import", CASES / "traces" / name, "--domain", domain, "--out", url, env=cache)
+    [newest] = (tmp_path / "bucket" / "releases").glob("v0002-*")
+    assert list(Release.open(newest).manifest.domains) == ["one", "two"]
