@@ -1,1 +1,1 @@
-"""The Dagster assets, a file per stage. Each needs a resource `build`, which is a `Build`."""
+"""The Dagster assets, with a file for each. One step makes all the partitioned ones: see `labelling`."""

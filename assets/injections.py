@@ -1,11 +1,11 @@
 """The injections asset."""
 
-from misstep.assets.landing import stage_asset
+from misstep.assets.stage import StageAsset
 from misstep.labelling.stages.injections import INJECTIONS
 from misstep.records import Run
 from misstep.records.schemas import SCHEMAS
 
-injections = stage_asset(
+injections = StageAsset(
     "injections",
     "One row is a run that failed after a fault was planted in a successful rollout.",
     group="generate",

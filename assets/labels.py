@@ -1,10 +1,10 @@
 """The labels asset."""
 
-from misstep.assets.landing import stage_asset
+from misstep.assets.stage import StageAsset
 from misstep.labelling.stages import LABELS_VERSION
 from misstep.records.rows import LABEL_TABLES
 
-labels = stage_asset(
+labels = StageAsset(
     "labels",
     "One row is one distinct run, scrubbed, with its label and evidence or the reason that it has none.",
     group="deliver",

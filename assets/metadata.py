@@ -15,6 +15,7 @@ from misstep.records import Run
 from misstep.records.schemas import from_rows
 from misstep.release.manifest import Cost
 from misstep.storage.journal import Journal
+from misstep.storage.location import as_text
 from misstep.storage.partitions import Receipt
 
 _SHOWN_CHARACTERS, _SHOWN_STEPS = 300, 12
@@ -42,7 +43,11 @@ def partition_metadata(
     if sample := _sample(path):
         lines = [{"column": name, "value": _short(build.scrub(value))} for name, value in sample]
         found["sample_row"] = _table(lines)
-    return found | {"path": dg.MetadataValue.path(path)}
+    return found | {"path": place(path)}
+
+
+def place(path: Path) -> dg.MetadataValue[Any]:
+    return dg.MetadataValue.path(as_text(path))
 
 
 def _table(rows: list[dict[str, Any]]) -> dg.MetadataValue[Any]:

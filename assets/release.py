@@ -1,43 +1,70 @@
 """The release asset."""
 
+from collections.abc import Iterator
+from typing import Any
+
 import dagster as dg
 
-from misstep.assets.landing import POOL, Events, check_result, column_schema, hiding_secrets
+from misstep.assets.metadata import place
+from misstep.assets.names import Names
+from misstep.assets.opening import opened
+from misstep.assets.stage import column_schema
 from misstep.execution.build import Build
 from misstep.records.errors import MisstepError
 from misstep.release.assemble import assemble, promote, reject, up_to_date
 from misstep.release.manifest import RELEASE_VERSION
 from misstep.release.schemas import CONFIGS
 from misstep.report import write_report
+from misstep.storage import cleaning
+from misstep.storage.location import shown
 from misstep.validators.release import CHECKS, Findings, last_validated, note_validated, validate
 
 
-@dg.asset(
-    description="All labels as one validated dataset. One row of `failures` is one labelled run.",
-    group_name="deliver",
-    kinds={"duckdb", "parquet"},
-    deps=["labels"],
-    pool=POOL,
-    code_version=str(RELEASE_VERSION),
-    metadata=column_schema(CONFIGS["failures"]),
-    check_specs=[
-        dg.AssetCheckSpec(n, asset="release", description=d, blocking=True) for n, d in CHECKS.items()
-    ],
-    output_required=False,
-)
-@hiding_secrets
-def release(context: dg.AssetExecutionContext, build: dg.ResourceParam[Build]) -> Events:
+def release(names: Names) -> dg.AssetsDefinition:
+    key = names.key("release")
+
+    @dg.asset(
+        key=key,
+        description="All labels as one validated dataset. One row of `failures` is one labelled run.",
+        group_name=names.of("deliver"),
+        kinds={"duckdb", "parquet"},
+        deps=[names.key("labels")],
+        pool=names.pool,
+        code_version=str(RELEASE_VERSION),
+        metadata=column_schema(CONFIGS["failures"]),
+        check_specs=[
+            dg.AssetCheckSpec(name, asset=key, description=text, blocking=True)
+            for name, text in CHECKS.items()
+        ],
+        required_resource_keys={names.resource},
+        output_required=False,
+    )
+    def asset(context: dg.AssetExecutionContext) -> Iterator[Any]:
+        with opened(context, names) as build, build.alone():
+            yield from _cut(context, build)
+
+    return asset
+
+
+def _results(findings: Findings) -> Iterator[dg.AssetCheckResult]:
+    for name, problems in findings.problems.items():
+        yield dg.AssetCheckResult(check_name=name, passed=not problems, metadata={"problems": problems})
+
+
+def _cut(context: dg.AssetExecutionContext, build: Build) -> Iterator[Any]:
     findings = Findings({name: [] for name in CHECKS}, [])
     made = up_to_date(build)
     if made is None:
         draft = assemble(build)
         findings = validate(draft, since=last_validated(build.out))
         if findings.lines:
-            yield from (check_result(name, problems) for name, problems in findings.problems.items())
+            yield from _results(findings)
             lines = "".join(f"\n  {line}" for line in findings.lines)
-            raise MisstepError(f"The release failed validation, and is in {reject(draft, build.out)}:{lines}")
+            kept = shown(reject(draft, build.out))
+            raise MisstepError(f"The release failed validation, and is in {kept}:{lines}")
         made = promote(draft, build.out)
         note_validated(build.out, made)
+        cleaning.remove_old_snapshots(build.store)
     report = build.out / "report.html"
     write_report(made, report)
     for warning in findings.warnings:
@@ -50,9 +77,9 @@ def release(context: dg.AssetExecutionContext, build: dg.ResourceParam[Build]) -
             **manifest.cost.total,
             "calls_outside_partitions": manifest.cost.total["calls"] - build.calls_of_partitions(),
             "dagster/row_count": manifest.counts["failures"],
-            "report": dg.MetadataValue.path(report),
+            "report": place(report),
             "release": manifest.release,
-            "path": dg.MetadataValue.path(made.path),
+            "path": place(made.path),
         },
     )
-    yield from (check_result(name, problems) for name, problems in findings.problems.items())
+    yield from _results(findings)

@@ -1,11 +1,11 @@
 """The repairs asset."""
 
-from misstep.assets.landing import stage_asset
+from misstep.assets.stage import StageAsset
 from misstep.labelling.stages.repairs import REPAIRS
 from misstep.records import Confirmed
 from misstep.records.schemas import SCHEMAS
 
-repairs = stage_asset(
+repairs = StageAsset(
     "repairs",
     "One row is a natural failure whose decisive step was found and confirmed.",
     group="prove",

@@ -1,11 +1,11 @@
 """The replays asset."""
 
-from misstep.assets.landing import stage_asset
+from misstep.assets.stage import StageAsset
 from misstep.labelling.stages.replays import REPLAYS
 from misstep.records import Replay
 from misstep.records.schemas import SCHEMAS
 
-replays = stage_asset(
+replays = StageAsset(
     "replays",
     "One row is one continuation of a failed run, with the faulty or the fixed step.",
     group="prove",

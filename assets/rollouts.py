@@ -1,11 +1,11 @@
 """The rollouts asset."""
 
-from misstep.assets.landing import stage_asset
+from misstep.assets.stage import StageAsset
 from misstep.labelling.stages.rollouts import ROLLOUTS
 from misstep.records import Run
 from misstep.records.schemas import SCHEMAS
 
-rollouts = stage_asset(
+rollouts = StageAsset(
     "rollouts",
     "One row is one run of the agents on one task, with its tape and its outcome.",
     group="generate",

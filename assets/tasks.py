@@ -1,10 +1,10 @@
 """The tasks asset."""
 
-from misstep.assets.landing import stage_asset
+from misstep.assets.stage import StageAsset
 from misstep.records import Task
 from misstep.records.schemas import SCHEMAS
 
-tasks = stage_asset(
+tasks = StageAsset(
     "tasks",
     "One row is one task of the batch, with its gold answer.",
     group="generate",

@@ -89,8 +89,8 @@ async def label_task(
     models = Models({"m": Model(recipe.models["m"], model, Slots(64))})
     runner = RecipeRunner(RecipeDomain("d", recipe), Task(name, name, "1"), Caller(models))
     done = {"injections": StageOutput(), "rollouts": await STAGES["rollouts"].work(runner, {})}
-    if heard := repairs.hint_inputs(recipe, done):
-        done["votes"] = await STAGES["votes"].work(runner, heard)
+    if repairs.hears_judges(recipe, done):
+        done["votes"] = await STAGES["votes"].work(runner, done)
     done["repairs"] = await repairs.work(runner, done, prior)
     done["replays"] = await STAGES["replays"].work(runner, done)
     records = StageOutput.joined(done.values())

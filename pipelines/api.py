@@ -32,6 +32,7 @@ def build(
     folder. Raises InputError for a mistake in the input, and MisstepError when the work or a check fails.
     """
     from misstep.release.release import Release
+    from misstep.storage.location import out_folder
 
     order = {"recipe": recipe, "out": out, "redo": [redo] if isinstance(redo, str) else list(redo)}
     with tempfile.TemporaryDirectory(prefix="misstep-") as scratch:
@@ -44,7 +45,7 @@ def build(
             if status == InputError.exit_status:
                 raise InputError(message)
             raise MisstepError(message)
-    return Release.open(Path(out) / "latest")
+    return Release.open(out_folder(out) / "latest")
 
 
 def _plain(value: object) -> object:
@@ -86,6 +87,7 @@ def _main() -> None:
     """Standard input closes however the caller ends, and that stops the build."""
     from misstep.pipelines.cli import prepare_process
     from misstep.pipelines.cli.build import run_build
+    from misstep.storage.location import out_folder
 
     def stop_with_caller() -> None:
         while os.read(0, 1024):
@@ -98,7 +100,7 @@ def _main() -> None:
     recipe = Path(order["recipe"]) if isinstance(order["recipe"], str) else order["recipe"]
     try:
         with hiding_keys():
-            run_build(recipe, Path(order["out"]), redo=order["redo"])
+            run_build(recipe, out_folder(order["out"]), redo=order["redo"])
     except MisstepError as error:
         Path(order["failure"]).write_text(str(error), "utf-8")
         sys.exit(error.exit_status)

@@ -5,31 +5,43 @@ from pathlib import Path
 
 import dagster as dg
 
-from misstep.execution.build import Build
-from misstep.pipelines.jobs import ASSETS, CHECKS, cut_release, label_batch
-from misstep.pipelines.projects import QUICKSTART, check_schedule
-from misstep.pipelines.resources import build_resource
+from misstep.assets.names import Names
+from misstep.pipelines.jobs import Jobs
+from misstep.pipelines.projects import check_schedule, recipe_file
+from misstep.pipelines.resources import BuildResource
 from misstep.pipelines.schedules import next_batch_schedule
 from misstep.pipelines.sensors import sensors
 from misstep.recipe.load import load_recipe
+from misstep.storage.location import as_text, out_folder
 
 
-def make_definitions(recipe: Path | str | None, out: Path | str, held: Build | None = None) -> dg.Definitions:
-    """`held` is a build that this process has begun, as the command line does before Dagster has loaded."""
-    path, folder = Path(recipe or QUICKSTART).resolve(), Path(out).resolve()
-    if cron := (held.project.recipe if held else load_recipe(path)).schedule:
+def make_definitions(
+    recipe: Path | str | None, out: Path | str, key_prefix: str | None, may_spend: bool
+) -> dg.Definitions:
+    """`may_spend` says whether the schedule and the sensor that call models begin switched on."""
+    jobs = Jobs(Names(key_prefix))
+    if not isinstance(recipe, dg.EnvVar):
+        recipe = str(recipe_file(recipe).resolve())
+    if not isinstance(out, dg.EnvVar):
+        out = as_text(out_folder(out))
+    builds = BuildResource(recipe=recipe, out=out)
+    path = recipe_file(builds.process_config_and_initialize().recipe)
+    schedules = []
+    if cron := load_recipe(path).schedule:
         check_schedule(path, cron)
+        schedules.append(next_batch_schedule(jobs, builds, cron, may_spend))
     return dg.Definitions(
-        assets=ASSETS,
-        asset_checks=CHECKS,
-        jobs=[label_batch, cut_release],
-        resources={"build": build_resource(path, folder, held)},
-        schedules=[next_batch_schedule(path, folder, cron)] if cron else [],
-        sensors=sensors(path, folder),
-        executor=dg.in_process_executor,
+        assets=jobs.assets,
+        jobs=[jobs.label_batch, jobs.cut_release],
+        resources={jobs.names.resource: builds},
+        schedules=schedules,
+        sensors=sensors(jobs, builds, may_spend),
     )
 
 
 @dg.definitions
 def defs() -> dg.Definitions:
-    return make_definitions(os.environ.get("MISSTEP_RECIPE"), os.environ.get("MISSTEP_OUT", "out"))
+    """Misstep's own deployment."""
+    recipe, out = os.environ.get("MISSTEP_RECIPE"), os.environ.get("MISSTEP_OUT", "out")
+    own = make_definitions(recipe, out, key_prefix=None, may_spend=True)
+    return dg.Definitions.merge(own, dg.Definitions(executor=dg.in_process_executor))

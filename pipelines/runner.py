@@ -9,23 +9,24 @@ from misstep.execution.build import Build
 from misstep.labelling.project import Partition
 from misstep.pipelines import partition_selection
 from misstep.pipelines.instance import open_instance, process_tags, unfinished_runs
-from misstep.records.errors import InputError, MisstepError, suggest
+from misstep.records.errors import InputError, suggest
 from misstep.release.assemble import latest, up_to_date
 from misstep.release.release import Release
 from misstep.storage import cleaning, unlisted_prompts
 from misstep.storage.state import State
+from misstep.validators import suite_process
 
 if TYPE_CHECKING:
     import dagster as dg
 
+    from misstep.pipelines.jobs import Jobs
+
 # A target of labels is given up after this many rounds of batches in a row that add none.
 MAX_EMPTY_ROUNDS = 5
-FAILURES_IN_A_ROW = 3
-_SILENT = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
 class Runner:
-    """Dagster is loaded only if there is work, and only once the models are busy with it."""
+    """Dagster is loaded only if there is work."""
 
     def __init__(self, build: Build) -> None:
         self._build = build
@@ -89,8 +90,7 @@ class Runner:
         build.scheduler.stop_models()
         if partition_selection.delivery_due(build) or not up_to_date(build):
             build.progress.say("Assembling and validating the release")
-            self._execute("cut_release")
-            cleaning.remove_old_snapshots(build.store)
+            self._execute(self._jobs.cut_release.name)
         return Release.open(build.out / "latest")
 
     def _meet_target(self, domains: list[str]) -> None:
@@ -114,44 +114,31 @@ class Runner:
         if not partitions:
             return
         build = self._build
-        build.scheduler.work_ahead(partitions)
-        from misstep.assets.landing import PartitionFailed
-        from misstep.assets.partitions import key_of
-        from misstep.pipelines.requests import register
+        suite_process.start()
+        request = self._jobs.label_request(self._instance, build.project, partitions, "build")
+        self._execute(self._jobs.label_batch.name, request)
+        receipts = [receipt for each in partitions for receipt in build.store.survey(each).values()]
+        if any("budget" in receipt.errors for receipt in receipts):
+            self.notes.append("The budget is spent. Raise it and run the same command to carry on.")
 
-        register(self._instance, partitions)
-        failures: list[str] = []
-        in_a_row = 0
-        for partition in partitions:
-            try:
-                self._execute("label_batch", key_of(partition))
-                in_a_row = 0
-            except PartitionFailed as failure:
-                failures.append(str(failure))
-                in_a_row += 1
-                if in_a_row == FAILURES_IN_A_ROW:
-                    break
-            build.scheduler.release_partition(partition)
-            if any("budget" in receipt.errors for receipt in build.store.survey(partition).values()):
-                self.notes.append("The budget is spent. Raise it and run the same command to carry on.")
-                break
-        if failures:
-            more = f"\n{len(failures) - 1} more partitions failed too." if failures[1:] else ""
-            raise MisstepError(f"No release was written. {failures[0]}{more}")
-
-    def _execute(self, job: str, partition_key: str | None = None) -> None:
+    def _execute(self, job: str, request: "dg.RunRequest | None" = None) -> None:
         import dagster as dg
         from dagster._core.errors import DagsterExecutionInterruptedError
 
-        instance = self._instance
+        from misstep.pipelines.jobs import console
+
+        request = request or dg.RunRequest()
+        config, tags = {**request.run_config, **console("CRITICAL")}, {**request.tags, **process_tags()}
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", dg.PreviewWarning)
                 self._definitions.resolve_job_def(job).execute_in_process(
-                    _SILENT, instance=instance, partition_key=partition_key, tags=process_tags()
+                    config, self._instance, request.partition_key, tags=tags
                 )
         except DagsterExecutionInterruptedError:
             raise KeyboardInterrupt from None
+        except dg.Failure as failure:
+            raise failure.__cause__ or failure from None
 
     @cached_property
     def _instance(self) -> "dg.DagsterInstance":
@@ -160,7 +147,18 @@ class Runner:
         return instance
 
     @cached_property
-    def _definitions(self) -> "dg.Definitions":
-        from misstep.pipelines.deployment import make_definitions
+    def _jobs(self) -> "Jobs":
+        from misstep.assets.names import Names
+        from misstep.pipelines.jobs import Jobs
 
-        return make_definitions(self._build.project.path, self._build.out, self._build)
+        return Jobs(Names())
+
+    @cached_property
+    def _definitions(self) -> "dg.Definitions":
+        import dagster as dg
+
+        from misstep.pipelines.resources import OpenBuild
+
+        jobs = self._jobs
+        resources = {jobs.names.resource: OpenBuild(self._build)}
+        return dg.Definitions(jobs.assets, jobs=[jobs.label_batch, jobs.cut_release], resources=resources)

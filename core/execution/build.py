@@ -64,7 +64,6 @@ class Build:
             say = self.progress.say
             self.progress.say = lambda message: say(self.scrub.without_keys(message))
             self._enter(held)
-            held.enter_context(self.alone())
             held.enter_context(mirror.sending(self.out))
             if self.project.set_aside:
                 lines = [self.scrub(json.dumps(asdict(record))) + "\n" for record in self.project.set_aside]

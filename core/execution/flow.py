@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -16,7 +15,7 @@ from misstep.labelling.project import Partition, Project
 from misstep.labelling.stages import STAGES
 from misstep.labelling.stages.base import Inputs, Stage, StageOutput
 from misstep.labelling.stages.imports import ready_made
-from misstep.labelling.stages.repairs import REPAIRS, hint_inputs
+from misstep.labelling.stages.repairs import REPAIRS, hears_judges
 from misstep.labelling.stages.repairs import work as search
 from misstep.labelling.stages.set_aside import set_aside
 from misstep.labelling.stages.votes import VOTES
@@ -34,12 +33,16 @@ class _Turn:
     """Among the tasks of this build."""
     in_domain: int
     work: dict[str, asyncio.Task[StageOutput]] = field(default_factory=dict)
-    judging: asyncio.Lock = field(default_factory=asyncio.Lock)
-    """Keeps the judges from being asked the same thing twice at once."""
+
+    async def output_of(self, stage: str) -> StageOutput:
+        """Empty for a stage that has not landed, and is not being worked out."""
+        if stage in self.work:
+            return await self.work[stage]
+        return self.landed.get(stage, StageOutput())
 
 
 class Flow:
-    """Works ahead of the assets. Each task's records go to the journal, from which an asset reads them.
+    """Each task's records go to the journal, from which its partition's tables are written.
 
     So only the tasks that are being worked on are in memory.
     """
@@ -94,8 +97,8 @@ class Flow:
             self._pool.tasks_at_once.release()
 
     async def _stage(self, stage: Stage, turn: _Turn) -> StageOutput:
-        project, journal, task, landed = self._project, self._pool.journal, turn.task, turn.landed
-        inputs = {need: landed[need] if need in landed else await turn.work[need] for need in stage.needs}
+        project, journal, task = self._project, self._pool.journal, turn.task
+        inputs = {need: await turn.output_of(need) for need in stage.needs}
         output = self._ready_made(stage.name, task)
         if output is None and stage.wanted(project.recipe, inputs):
             scope = project.scope(self._domain, stage.name, task)
@@ -115,9 +118,8 @@ class Flow:
         return output or StageOutput()
 
     async def _search(self, turn: _Turn, inputs: Inputs) -> StageOutput:
-        """The judges are heard first. The votes stage finds their replies in the journal."""
-        if heard := hint_inputs(self._project.recipe, inputs):
-            inputs = {**inputs, VOTES.name: await self._run(VOTES, turn, heard)}
+        if hears_judges(self._project.recipe, inputs):
+            inputs = {**inputs, VOTES.name: await turn.output_of(VOTES.name)}
         prior = await self._waves.prior(self._domain, turn.in_domain)
         return await self._run(replace(REPAIRS, work=partial(search, prior=prior)), turn, inputs)
 
@@ -128,8 +130,7 @@ class Flow:
         rollouts = self._project.recipe.domains[self._domain].rollouts
         killed = partial(set_aside, stage.name, self._domain, turn.task, rollouts, inputs)
         self.times.setdefault(stage.name, (time.time(), time.time()))
-        async with turn.judging if stage is VOTES else nullcontext():
-            output: StageOutput = await self._pool.run(job, None if stage is VOTES else killed)
+        output: StageOutput = await self._pool.run(job, None if stage is VOTES else killed)
         self.times[stage.name] = self.times[stage.name][0], time.time()
         return output
 

@@ -5,6 +5,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,19 @@ def search_in(folder: Path) -> None:
     """Let references name the modules that lie beside a recipe."""
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
+
+
+def put_before(folder: Path, other: Path) -> None:
+    """Where two recipes' folders have a module of the same name, let references name the one in `folder`."""
+    if str(other) in sys.path:
+        sys.path.remove(str(other))
+        search_in(folder)
+        search_in(other)
+    for name, module in list(sys.modules.items()):
+        package = name.partition(".")[0]
+        is_others = str(getattr(module, "__file__", "")).startswith(str(other / package))
+        if is_others and PathFinder.find_spec(package, [str(folder)]):
+            del sys.modules[name]
 
 
 def work_in(folder: Path) -> None:

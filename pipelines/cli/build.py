@@ -45,7 +45,7 @@ def run_build(
         with Display() as display:
             for warning in project.warnings:
                 display.say(f"Warning: {scrub.without_keys(warning)}")
-            with Build(project, out, display.progress, redo) as work:
+            with Build(project, out, display.progress, redo) as work, work.alone():
                 runner = Runner(work)
                 release = runner.build(redo) if backfill is None else runner.backfill(backfill)
         own_file = recipe if isinstance(recipe, Path) and recipe.is_file() else None

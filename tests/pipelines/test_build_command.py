@@ -1,6 +1,7 @@
 """The whole asset graph, on real Ray, through the installed command."""
 
 import json
+from collections import Counter
 
 import dagster as dg
 import pytest
@@ -69,7 +70,16 @@ def test_dagster_has_the_partitions_counts_and_checks(built):
         assert event.asset_materialization.metadata["rollouts"].value == 12
         run_id = rows(release, "failures")[0]["dagster_run_id"]
         checks = instance.all_logs(run_id, of_type=dg.DagsterEventType.ASSET_CHECK_EVALUATION)
-        assert [check.dagster_event.event_specific_data.passed for check in checks] == [True] * 14
+        results = [check.dagster_event.event_specific_data for check in checks]
+        assert all(result.passed for result in results)
+        assert Counter((result.check_name, result.partition) for result in results) == {
+            ("expectations", "00000|sums"): 7,
+            ("expectations", "00001|sums"): 7,
+            ("error_rate", "00000|sums"): 7,
+            ("error_rate", "00001|sums"): 7,
+            ("up_to_date", None): 7,
+        }
+        assert [run.job_name for run in instance.get_runs()] == ["cut_release", "label_batch"]
         assert not instance.telemetry_enabled
 
 

@@ -11,9 +11,10 @@ import dagster as dg
 import pytest
 from huggingface_hub import HfApi
 
+from misstep.execution.build import Build
 from misstep.labelling.project import Partition
 from misstep.pipelines import definitions
-from misstep.pipelines.requests import read_only_build
+from misstep.pipelines.projects import load_project
 from misstep.pipelines.status import status_of
 from misstep.records.errors import RunError
 from misstep.release.release import Release
@@ -38,7 +39,7 @@ def deployment(tmp_path_factory):
             assert hub.tags, (folder / "log").read_text()
             yield folder, server, hub, f"http://127.0.0.1:{port}"
             members = ui.family()
-            os.killpg(ui.pid, signal.SIGINT)
+            os.kill(ui.pid, signal.SIGTERM)
             wait_for(lambda: not running(members), 90)
 
 
@@ -115,9 +116,9 @@ def _tick(folder):
             .run_requests
             for name in ("backfill_new_domains", "release_when_built")
         }
-    return [request.partition_key for request in asked], {
-        name: len(runs) for name, runs in sensed.items() if runs
-    }
+    assert len(asked) <= 1
+    keys = [key for run in asked for key in run.run_config["ops"]["labelling"]["config"]["partitions"]]
+    return keys, {name: len(runs) for name, runs in sensed.items() if runs}
 
 
 def test_a_tick_asks_for_the_next_batch_and_for_nothing_when_nothing_is_new(tmp_path):
@@ -154,5 +155,5 @@ def test_a_schedule_tries_a_task_that_always_fails_three_times_and_a_build_tries
         scripted_release(tmp_path, 8, script, schedule="0 3 * * *")
         asked.append(tick(tmp_path)[0])
     assert asked == [["00000|sums"], ["00000|sums"], []]
-    build = read_only_build(tmp_path / "recipe.yaml", tmp_path / "out")
+    build = Build(load_project(tmp_path / "recipe.yaml"), tmp_path / "out")
     assert status_of(build)["next"] == [str(Partition("sums", 0))]

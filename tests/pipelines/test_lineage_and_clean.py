@@ -51,6 +51,10 @@ def test_the_partitions_costs_add_up_to_the_manifests(built):
             ]
             for stage in (*STAGES, "release")
         }
+        assert len(instance.get_materialized_partitions(dg.AssetKey("labels"))) == 4
+        [empty] = [each for each in shown["rollouts"] if not each["dagster/partition_row_count"]][:1]
+        assert "calls" not in empty
+        shown = {stage: [each for each in shown[stage] if "calls" in each] for stage in shown}
         assert {run.run_op_concurrency.all_pools == {"misstep"} for run in instance.get_runs()} == {True}
     for stage in STAGES:
         for key in ("calls", "prompt_tokens", "completion_tokens", "money"):
@@ -74,8 +78,8 @@ def test_a_sensor_marks_just_the_stale_stages_until_the_recipe_is_put_back(copy)
             for stage in (*STAGES, "labels"):
                 key = dg.AssetCheckKey(dg.AssetKey(stage), "up_to_date")
                 for record in instance.event_log_storage.get_asset_check_execution_history(key, 9)[::-1]:
-                    [seen] = instance.fetch_observations(dg.AssetKey(stage), limit=1).records
-                    marks[stage, seen.partition_key] = record.evaluation.passed
+                    for seen in instance.fetch_observations(dg.AssetKey(stage), limit=1).records:
+                        marks[stage, seen.partition_key] = record.evaluation.passed
         return cursor, marks
 
     edit(copy / "recipe.yaml", lambda data: data["domains"]["more"].update(faults=["terminal"]))

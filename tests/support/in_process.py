@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from pathlib import Path
 from unittest import mock
 
@@ -54,13 +55,12 @@ def build_here(recipe: Path, out: Path, engine) -> Built:
         partitions = [
             Partition(name, n) for name in project.recipe.domains for n in range(project.batches(name))
         ]
-        build.scheduler.work_ahead(partitions, STAGES)
-        for partition in partitions:
-            for stage in NEEDS:
+        with build.holding(partitions), build.scheduler.working_on(partitions, STAGES):
+            for partition, stage in product(partitions, NEEDS):
                 if build.store.landed(partition, stage) is None:
                     build.store.land(partition, stage, build.draft(partition, stage, "run"))
                     ran.add(stage)
-            build.scheduler.release_partition(partition)
+        for partition in partitions:
             for table in build.store.landed(partition, "labels").files:
                 rows = read_rows(build.store.path(partition, "labels", table))
                 tables.setdefault((partition.domain, table), []).extend(rows)

@@ -112,6 +112,8 @@ class Stage:
     counts: Callable[[StageOutput], dict[str, int]]
     plays: bool = True
     """Whether it runs the agents, so that its records depend on their code, models and grader."""
+    steered_by: tuple[str, ...] = ()
+    """Stages whose records it takes as hints, if they are there. Its own stay valid when those change."""
     journal_scope: str | None = None
     lead: float = 0.0
     """How early the stage starts on a build's last tasks, in tasks for each of the models' slots."""

@@ -23,12 +23,10 @@ def failures(recipe: Recipe, inputs: Inputs) -> list[Run]:
     return distinct(inputs["rollouts"].runs, "failure")
 
 
-def hint_inputs(recipe: Recipe, inputs: Inputs) -> Inputs | None:
-    """What the votes stage must be given to judge the failures whose searches can use its hints."""
-    runs = [run for run in failures(recipe, inputs) if len(run.model_steps) > SHORT_RUN]
-    if not (runs and recipe.panel and recipe.replay.repairs):
-        return None
-    return {"rollouts": StageOutput(runs=runs), "injections": StageOutput()}
+def hears_judges(recipe: Recipe, inputs: Inputs) -> bool:
+    """Whether a search of this task can use the judges' votes."""
+    long_failure = any(len(run.model_steps) > SHORT_RUN for run in failures(recipe, inputs))
+    return bool(long_failure and recipe.panel and recipe.replay.repairs)
 
 
 async def work(runner: RecipeRunner, inputs: Inputs, prior: Prior | None = None) -> StageOutput:
@@ -91,5 +89,6 @@ REPAIRS = Stage(
     work,
     failures,
     counts,
+    steered_by=("votes",),
     lead=3.0,
 )
