@@ -7,7 +7,8 @@ Replies have 2 kB and tool results 5 kB, and no two are alike. Each task has thr
 a third of them slip at one step, and another one of 50 gets a fatal injection. Replay and the judges have
 their defaults. With --bundled-faults every task gets one try of those, which is fatal as rarely.
 
-It fails if a build takes 3 GB, or if twice the steps store more than 2.3 times the bytes.
+It fails if a build takes 3 GB, if twice the steps store more than 2.3 times the bytes, or if the output
+folder takes more than four times the transcripts (the text of every run's and replay's steps, under zstd).
 """
 
 import argparse
@@ -25,11 +26,17 @@ from meter import Measured, measure
 from simulated_server import SLOTS, simulated_server
 from throughput import MISSTEP
 
+from misstep import Release
+from misstep.records.compression import compress
+from misstep.storage.tables import row_groups
+
 ROLLOUTS = 3
 MOST_BYTES = 3e9
 MOST_GROWTH = 2.3 / 2
 """Of the bytes stored, over that of the steps."""
-PARTS = {"journal": "journal.sqlite*", "partitions": "partitions/**/*", "release": "releases/**/*"}
+MOST_COPIES = 4
+PARTS = {"journal": "**/*.sqlite*", "partitions": "partitions/**/*", "release": "releases/**/*"}
+TRANSCRIPTS = ("failures", "successes", "unresolved", "branches")
 
 
 def agents(kind: str, steps: int) -> dict[str, Any]:
@@ -64,7 +71,19 @@ def build(folder: Path, kind: str, runs: int, steps: int, one_in: int, bundled_f
 
 
 def stored(out: Path, pattern: str = "**/*") -> int:
-    return sum(path.stat().st_size for path in out.glob(pattern) if path.is_file())
+    """A file with several names counts once."""
+    files = [path.stat() for path in out.glob(pattern) if path.is_file()]
+    return sum({file.st_ino: file.st_size for file in files}.values())
+
+
+def compressed_transcripts(out: Path) -> int:
+    """At zstd's default level, a few megabytes at a time."""
+    release, size = Release.open(out), 0
+    for file in (file for config in TRANSCRIPTS for file in release.files_of(config)):
+        for group in row_groups(file, ["steps"]):
+            texts = [step["content"] for steps in group["steps"].to_pylist() for step in steps]
+            size += len(compress("\n".join(texts).encode()))
+    return size
 
 
 def describe(out: Path) -> str:
@@ -95,6 +114,10 @@ def main() -> None:
             print(f"{arguments.runs:,} runs of {steps} steps: {measured}", flush=True)
             print(describe(folder / "out"), flush=True)
             sizes[steps] = stored(folder / "out")
+            transcripts = compressed_transcripts(folder / "out")
+            copies = sizes[steps] / transcripts
+            print(f"  that is {copies:.2f} times the compressed transcripts ({transcripts / 2**20:,.1f} MB)")
+            met &= copies <= MOST_COPIES
             met &= measured.megabytes * 2**20 < MOST_BYTES
     for few, many in pairwise(sorted(sizes)):
         print(f"{many} steps store {sizes[many] / sizes[few]:.2f} times the bytes of {few}.")

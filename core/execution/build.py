@@ -27,6 +27,7 @@ from misstep.storage.lock import EVERYTHING, PARTITIONS
 from misstep.storage.migrate.choices import to_choose
 from misstep.storage.migrate.folder import is_due, migrate
 from misstep.storage.migrate.secrets import mark_earlier_secrets
+from misstep.storage.packer import Packer
 from misstep.storage.partitions import Draft, Store
 from misstep.storage.state import State
 
@@ -140,7 +141,9 @@ class Build:
             outputs = self.scheduler.outputs(partition, stage, journal)
             if stage == "rollouts" and partition.batch == 0:
                 outputs = _checking_roles(self.project, partition.domain, outputs)
-            draft = draft_stage(self.store, partition, stage, outputs, self.scrub)
+            packer = Packer(journal, stage)
+            draft = draft_stage(self.store, partition, stage, packer.noting(outputs), self.scrub)
+            packer.pack(draft.path("runs"))
         return replace(draft, seconds=self.scheduler.seconds(partition, stage))
 
     def spending(self) -> Spending:

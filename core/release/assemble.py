@@ -2,32 +2,26 @@
 
 import json
 import shutil
-from collections.abc import Mapping
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
 from misstep.execution.build import Build
-from misstep.labelling.project import Partition
-from misstep.recipe.recipe import Recipe
-from misstep.recipe.review import Decision
 from misstep.records.errors import InputError, MisstepError
 from misstep.records.ids import digest
 from misstep.release import guessers, tallies
 from misstep.release.card import write_card
-from misstep.release.joining import Block, blocks_of
-from misstep.release.manifest import RELEASE_VERSION, Cost, Explanations, File, Manifest, Panel, Shard, Source
-from misstep.release.panel import WeightedPanel
+from misstep.release.manifest import RELEASE_VERSION, Cost, Manifest, Source
+from misstep.release.plan import plain, planned, row_settings
 from misstep.release.public_recipe import public_recipe
 from misstep.release.release import Release
-from misstep.release.review import decisions_on, reviews_in
-from misstep.release.shards import describe, intact, join_shards, reuse_shard, write_shard
-from misstep.release.sql import add_views, database, read_parquet
+from misstep.release.review import reviews_in
+from misstep.release.shards import describe, intact
+from misstep.release.sql import add_views, database
 from misstep.release.views import VIEWS_VERSION
 from misstep.storage.files import explained_writes, write_text
 from misstep.storage.location import url_of
 from misstep.storage.mirror import POINTER, changing, point_at
-from misstep.storage.tables import Row
 
 
 def latest(out: Path) -> Release | None:
@@ -57,7 +51,7 @@ def assemble(build: Build) -> Release:
 
 
 def _assemble(build: Build) -> Release:
-    labelled, recipe = build.store.labelled(), build.project.recipe
+    recipe = build.project.recipe
     if stale := build.store.out_of_date():
         names = ", ".join(map(str, stale[:5]))
         if len(stale) > 5:
@@ -66,13 +60,14 @@ def _assemble(build: Build) -> Release:
             f"No release was written, since it would lose {names}: no labels from today's recipe. "
             "Materialise `labels` there, or run `misstep build`."
         )
-    if not labelled:
+    if not build.store.labelled():
         raise MisstepError("No partition has labels from this recipe yet. Materialise `labels` first.")
     folder = build.out / "releases" / ".draft"
     with explained_writes(folder), database() as connection:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
-        panel, explanations, files, shards = _write_data(build, labelled, folder)
+        plan = planned(build, latest(build.out))
+        labelled, (files, shards) = plan.labelled, plan.write(folder)
         add_views(connection, folder, list(files))
         domains, content = tallies.funnels(connection, labelled), content_of(build)
         manifest = Manifest(
@@ -91,8 +86,8 @@ def _assemble(build: Build) -> Release:
             balance=tallies.balance(connection),
             faults=tallies.yields(connection, build.store, labelled),
             controls=tallies.controls(connection, build.store, labelled),
-            panel=panel,
-            explanations=explanations,
+            panel=plan.panel,
+            explanations=plan.explanations,
             shapes=tallies.grouped(connection, "shape", "failures WHERE evidence = 'replay'"),
             baselines=guessers.cross_validated(guessers.sample(connection)),
             cost=Cost.of(build.spending(), recipe),
@@ -132,62 +127,6 @@ def reject(draft: Release, out: Path) -> Path:
         return draft.path.rename(out / "rejected")
 
 
-def _write_data(
-    build: Build, labelled: tallies.Labelled, folder: Path
-) -> tuple[Panel, Explanations, dict[str, File], dict[str, Shard]]:
-    files: dict[str, File] = {}
-    shards, previous, recipe, path = {}, latest(build.out), build.project.recipe, build.store.path
-    with database() as connection:
-        for table in ("runs", "votes"):
-            read_parquet(connection, [path(each, "labels", table) for each in labelled]).create_view(table)
-        judges = WeightedPanel(connection, recipe)
-        panel = judges.score()
-        agreed: dict[Partition, list[Row]] = {each: [] for each in labelled}
-        keys = {}
-        for partition, receipts in labelled.items():
-            runs, votes = path(partition, "labels", "runs"), path(partition, "labels", "votes")
-            if panel.domains[partition.domain].admitted:
-                agreed[partition] = judges.labels(runs, votes)
-            rows = receipts["labels"].content, agreed[partition], _plain(decisions_on(runs, recipe.decisions))
-            keys[partition] = digest(RELEASE_VERSION, VIEWS_VERSION, *rows, _views(recipe), *_leaks(build))
-
-        def key_of(block: Block) -> str:
-            return digest([*map(key_of, block.parts)]) if block.parts else keys[block.partitions[0]]
-
-        def written(block: Block) -> dict[str, File]:
-            reused = reuse_shard(previous, block, key_of(block), folder)
-            if reused is not None:
-                return reused
-            if block.parts:
-                return join_shards(block, [name for part in block.parts for name in written(part)], folder)
-            [partition] = block.partitions
-            return write_shard(build.store, partition, agreed[partition], folder, build.scrub)
-
-        sizes = {
-            each: sum(path(each, "labels", table).stat().st_size for table in receipts["labels"].files)
-            for each, receipts in labelled.items()
-        }
-        for block in blocks_of(sizes):
-            own = written(block)
-            files |= own
-            shards[str(block)] = Shard(key=key_of(block), files=list(own))
-        return panel, tallies.explanations(connection), files, shards
-
-
-def _views(recipe: Recipe) -> object:
-    """All of a recipe that decides which rows the same labels give."""
-    return recipe.views.evidence, recipe.replay.model_dump(include={"branches", "alpha", "min_effect"})
-
-
-def _leaks(build: Build) -> range:
-    """Once a secret is found in a release, none of its files is used again."""
-    return range(build.secrets.leaks)
-
-
-def _plain(decisions: Mapping[str, Decision]) -> list[object]:
-    return [decisions[run].model_dump() for run in sorted(decisions)]
-
-
 def _sources(build: Build, labelled: tallies.Labelled) -> dict[str, Source]:
     sets = {partition.domain: build.project.tasks[partition.domain] for partition in labelled}
     return {name: Source(origin=s.origin, licence=s.licence, credit=s.credit) for name, s in sets.items()}
@@ -200,8 +139,8 @@ def content_of(build: Build) -> str:
         str(partition): [r.content for r in receipts.values()] for partition, receipts in labelled.items()
     }
     sources = {name: source.model_dump() for name, source in _sources(build, labelled).items()}
-    settings = recipe.model_dump(include={"name", "judges", "views"}), _plain(recipe.decisions)
-    return digest(RELEASE_VERSION, VIEWS_VERSION, landed, sources, settings, _views(recipe), *_leaks(build))
+    settings = recipe.model_dump(include={"name", "judges", "views"}), plain(recipe.decisions)
+    return digest(RELEASE_VERSION, VIEWS_VERSION, landed, sources, settings, *row_settings(build))
 
 
 def _next_number(releases: Path) -> int:

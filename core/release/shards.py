@@ -1,7 +1,5 @@
 """The files of one partition, or of one block of joined partitions, in a release."""
 
-import os
-import shutil
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack
@@ -27,6 +25,7 @@ from misstep.release.sql import database
 from misstep.release.views.branches import branch_rows
 from misstep.release.views.labels import label_rows
 from misstep.release.views.prefixes import prefix_rows
+from misstep.storage.files import link_or_copy
 from misstep.storage.partitions import Store
 from misstep.storage.tables import Row, TableWriter, in_order, read_rows, row_groups, writing
 
@@ -176,20 +175,11 @@ def join_shards(block: Block, names: list[str], folder: Path) -> dict[str, File]
     return shard.in_order
 
 
-def reuse_shard(previous: Release | None, block: Block, key: str, folder: Path) -> dict[str, File] | None:
-    """Link the previous release's files, if they hold the same rows and are still whole."""
-    if previous is None:
-        return None
-    shard = previous.manifest.shards.get(str(block))
-    if not (shard and shard.key == key and intact(previous, shard.files)):
-        return None
-    for name in shard.files:
+def link_files(previous: Release, names: list[str], folder: Path) -> dict[str, File]:
+    for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        try:
-            os.link(previous.path / name, folder / name)
-        except OSError:
-            shutil.copyfile(previous.path / name, folder / name)
-    return {name: previous.manifest.files[name] for name in shard.files}
+        link_or_copy(previous.path / name, folder / name)
+    return {name: previous.manifest.files[name] for name in names}
 
 
 def intact(release: Release, names: list[str]) -> bool:

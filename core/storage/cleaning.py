@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from misstep.storage.files import SPARE, explained_writes
 from misstep.storage.journal import Journal
 from misstep.storage.mirror import changing
 from misstep.storage.partitions import Store
+from misstep.storage.shedding import shed
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,22 +60,35 @@ def forget(store: Store, domain: str) -> None:
 
 
 def remove_old_snapshots(store: Store) -> None:
-    """Removes the snapshots that a domain's older code made, once no partition can hold runs of that code."""
-    project = store.project
-    with store.holding_all(), _journal(store) as journal:
-        for domain in project.recipe.domains:
-            with_runs = [p for p in store.stored(domain) if store.path(p, "rollouts", "runs").exists()]
-            if all(p.batch < project.batches(domain) and "labels" in store.survey(p) for p in with_runs):
-                forgetting.remove_blobs(journal, domain, but_of=project.blob_owner(domain))
+    """Tidies up after a release, which has the labels' transcripts too."""
+    with store.holding_all():
+        for partition, receipts in store.labelled().items():
+            if not receipts["labels"].shed:
+                shed(store, partition, receipts["labels"])
+        with _journal(store) as journal:
+            for domain in store.project.recipe.domains:
+                if _is_all_of_todays_code(store, domain):
+                    forgetting.remove_blobs(journal, domain, but_of=store.project.blob_owner(domain))
+
+
+def _is_all_of_todays_code(store: Store, domain: str) -> bool:
+    with_runs = [each for each in store.stored(domain) if store.path(each, "rollouts", "runs").exists()]
+    batches = store.project.batches(domain)
+    return all(each.batch < batches and "labels" in store.survey(each) for each in with_runs)
 
 
 @contextmanager
 def _journal(store: Store, read_only: bool = False) -> Iterator[Journal]:
     """For removing entries. At a URL, each file that has changed then replaces its segments."""
-    with ExitStack() as held:
-        if not read_only:
-            held.enter_context(changing(store.out, *store.journal_paths))
-        yield held.enter_context(closing(Journal(store.journal, read_only)))
+    if read_only:
+        with closing(Journal(store.journal, read_only=True)) as journal:
+            yield journal
+        return
+    with changing(store.out, *store.journal_paths), closing(Journal(store.journal)) as journal:
+        yield journal
+        for path in forgetting.unused_run_files(journal):
+            with explained_writes(path):
+                path.unlink()
 
 
 def _check_recipe(store: Store, released: Mapping[str, int]) -> None:

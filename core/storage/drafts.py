@@ -18,7 +18,7 @@ from misstep.records.compression import decompress
 from misstep.records.rows import LABEL_TABLES
 from misstep.records.schemas import PARTITION_VERSION, RECORDS, SCHEMAS, to_rows
 from misstep.records.scrub import Scrubber
-from misstep.storage.journal import Journal, worth_retrying
+from misstep.storage.journal import Journal, Journalled, worth_retrying
 from misstep.storage.partitions import Draft, ErrorSummary, Store
 from misstep.storage.tables import Row, TableWriter, writing
 
@@ -47,10 +47,16 @@ def draft_stage(
                 kinds[kind] += 1
                 examples.setdefault(kind, example)
             for name, writer in writers.items():
-                for row in to_rows(RECORDS[name], getattr(output, name)):
+                for row in _rows_of(output, name):
                     writer.add(row)
     errors = {kind: ErrorSummary(count=n, example=scrub(examples[kind])) for kind, n in kinds.most_common()}
     return _draft(folder, writers, dict(counts) | {"errors": kinds.total()}, errors, retry)
+
+
+def _rows_of(output: StageOutput, table: str) -> list[Row]:
+    if isinstance(output, Journalled):
+        return output.rows.get(table, [])
+    return to_rows(RECORDS[table], getattr(output, table))
 
 
 def draft_labels(store: Store, partition: Partition, scrub: Scrubber, run_id: str) -> Draft:

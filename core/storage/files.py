@@ -1,11 +1,14 @@
 """Writing files so that a reader sees all of one or none of it."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 
 from misstep.records.errors import MisstepError
+from misstep.records.ids import file_sha256
 
 SPARE = ".spare"
 _SPARE_BYTES = 2**20
@@ -42,8 +45,26 @@ def write_text(path: Path, text: str) -> None:
         draft.write_text(text, encoding="utf-8")
 
 
+def link_or_copy(file: Path, second_name: Path) -> None:
+    try:
+        os.link(file, second_name)
+    except OSError:
+        shutil.copyfile(file, second_name)
+
+
 def keep_spare_room(out: Path) -> None:
     """Deleting from the journal takes some room. On a full disk, `misstep clean` gets it from this file."""
     if not (out / SPARE).exists():
         with replacing(out / SPARE) as draft:
             draft.write_bytes(os.urandom(_SPARE_BYTES))  # Some disks would compress zeros.
+
+
+def sha256_of(path: Path) -> str:
+    """Reads the file only if it has changed since the last time."""
+    status = path.stat()
+    return _remembered_sha256(path, status.st_ino, status.st_size, status.st_ctime_ns)
+
+
+@lru_cache(maxsize=100_000)
+def _remembered_sha256(path: Path, *identity: int) -> str:
+    return file_sha256(path)

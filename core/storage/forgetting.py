@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
 
 import orjson
 
 from misstep.storage import shrinking
 from misstep.storage.journal import Journal
 from misstep.storage.journal_file import JournalFile, distinct_values, explained
+from misstep.storage.packing import FILE_OF, PACK
 
 _OLD_OWNERS = """
     SELECT DISTINCT owner FROM blob_owners
@@ -38,6 +40,8 @@ _UNUSED = {
     "blobs": ("rowid", "data", "name NOT IN (SELECT name FROM blob_owners WHERE owner IN kept_owners)"),
     "blob_owners": ("name, owner", "name", "owner NOT IN kept_owners"),
 }
+_POINTING = {"results": FILE_OF.format("output"), "episodes": FILE_OF.format("result")}
+_COUNTED = {"calls": f"iif(key GLOB '{PACK}*', alias, 1)"}
 
 
 def forget_domain(journal: Journal, domain: str, scopes: Iterable[str]) -> None:
@@ -53,6 +57,22 @@ def forget_domain(journal: Journal, domain: str, scopes: Iterable[str]) -> None:
                 database.executemany(f"DELETE FROM {table} WHERE scope = ?", rows)
         file.note_edit()
     remove_blobs(journal, domain)
+
+
+def unused_run_files(journal: Journal) -> list[Path]:
+    used: set[str] = set()
+    for file in journal.files():
+        used |= _run_files_of(file, dict.fromkeys(_POINTING, "false"))
+    return [path for path in journal.run_files.stored() if path.stem not in used]
+
+
+def _run_files_of(file: JournalFile, unused: Mapping[str, str]) -> set[str]:
+    """`unused` has a condition for each table, for the rows that do not count."""
+    return {
+        name
+        for table, column in _POINTING.items()
+        for (name,) in file.rows(f"SELECT DISTINCT {column} FROM {table} WHERE NOT ({unused[table]})")
+    }
 
 
 def remove_blobs(journal: Journal, domain: str, but_of: str = "") -> None:
@@ -76,7 +96,7 @@ def keep_only(
     journal: Journal, codes: Mapping[str, str], owners: Collection[str], dry_run: bool
 ) -> tuple[dict[str, int], int]:
     """`codes` has the code version of each scope. Returns the other rows' counts, and the bytes freed."""
-    rows, size = Counter[str](), 0
+    rows, size, used = Counter[str](), 0, set[str]()
     for file in journal.files():
         own = codes
         if file is not journal.first:
@@ -85,9 +105,11 @@ def keep_only(
             }
         with explained(file.path):
             _list_kept(file, own, owners)
+            used |= _run_files_of(file, {table: _UNUSED[table][2] for table in _POINTING})
             counts, freed = _remove_unused(file, dry_run)
         rows.update(counts)
         size += freed
+    size += sum(path.stat().st_size for path in journal.run_files.stored() if path.stem not in used)
     del rows["blob_owners"]
     return dict(rows), size
 
@@ -105,9 +127,9 @@ def _list_kept(file: JournalFile, codes: Mapping[str, str], owners: Collection[s
 def _remove_unused(file: JournalFile, dry_run: bool) -> tuple[dict[str, int], int]:
     rows, size = {}, 0
     for table, (key, column, unused) in _UNUSED.items():
-        [(rows[table], more)] = file.rows(
-            f"SELECT count(*), total(length({column})) FROM {table} WHERE {unused}"
-        )
+        totals = f"total({_COUNTED.get(table, 1)}), total(length({column}))"
+        [(count, more)] = file.rows(f"SELECT {totals} FROM {table} WHERE {unused}")
+        rows[table] = int(count)
         size += int(more)
         if not dry_run:
             shrinking.delete_rows(file.database, file.path, table, key, unused)

@@ -8,15 +8,21 @@ import sqlite3
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+import orjson
+import pyarrow as pa
 
 from misstep.labelling.stages.base import StageOutput
 from misstep.models.journalling import JournalBatch, Scope
 from misstep.models.usage import USAGE_FIELDS, Spending, Usage
 from misstep.records import Searched
-from misstep.records.errors import TRANSIENT
+from misstep.records.compression import to_bytes
+from misstep.records.errors import TRANSIENT, MisstepError
+from misstep.records.schemas import RECORDS, from_rows
 from misstep.storage.journal_file import (
     JournalFile,
     connect_to_read,
@@ -25,23 +31,29 @@ from misstep.storage.journal_file import (
     stored_values,
 )
 from misstep.storage.location import url_of
+from misstep.storage.packing import Row, RunFiles, points, unpacked_calls
+from misstep.storage.tables import strings_in
 
 Watch = Callable[[list[bytes]], None]
 """Is shown the replies, records and files that are about to be stored."""
 
 _OPEN_AT_ONCE = 32
 _LISTED_FOR_SECONDS = 1.0
-# The calls of an episode that has finished are not needed again.
-_CALLS = """
-    SELECT key, alias, reply FROM calls WHERE scope = :name AND (episode IS NULL
-        OR episode NOT IN (SELECT key FROM episodes WHERE scope = :name AND version = :version))"""
-_OTHER_ENTRIES = """
-    SELECT key, result FROM tool_results WHERE scope = :name
-    UNION ALL SELECT key, result FROM episodes WHERE scope = :name AND code = :code"""
+_CALLS = "SELECT key, alias, episode, reply FROM calls WHERE scope = ?"
+_EPISODES = "SELECT key, version, result FROM episodes WHERE scope = ? AND code = ?"
+_OUTPUT = "SELECT output FROM results WHERE scope = ? AND stage = ?"
 _HAS_SCOPE = "SELECT " + " OR ".join(
     f"EXISTS (SELECT 1 FROM {table} WHERE scope = :name)"
     for table in ("results", "calls", "episodes", "tool_results", "branches")
 )
+
+
+@dataclass(slots=True, eq=False)
+class Journalled(StageOutput):
+    """Records from the journal, with the rows that they were read from."""
+
+    scope: str = ""
+    rows: dict[str, list[Row]] = field(default_factory=dict)
 
 
 class Journal:
@@ -54,6 +66,7 @@ class Journal:
         """`path` is the first file."""
         self._read_only, self._watch, self._shared = read_only, watch, bool(url_of(path.parent))
         self.first = JournalFile(path, read_only, self._shared)
+        self.run_files = RunFiles(path.with_suffix(""))
         self._open: dict[Path, JournalFile] = {}
         self._homes: dict[str, Path] = {}
         self._listed: dict[Path, frozenset[str]] = {}
@@ -66,10 +79,18 @@ class Journal:
             if scope.partition:
                 self._homes[scope.name] = self.first.path.with_suffix("") / f"{scope.partition}.sqlite"
             file = self.home(scope.name)
-        named = {"name": scope.name, "code": scope.code, "version": scope.version}
-        found = dict(file.rows(_OTHER_ENTRIES, named))
-        for key, alias, reply in file.rows(_CALLS, named):
-            found[key] = found[alias or key] = reply
+        found = dict(file.rows("SELECT key, result FROM tool_results WHERE scope = ?", (scope.name,)))
+        finished = set()
+        for key, version, stored in file.rows(_EPISODES, (scope.name, scope.code)):
+            whole = self._whole(stored)
+            if whole:
+                found[key] = whole
+                if version == scope.version:
+                    finished.add(key)
+        for key, alias, episode, reply in unpacked_calls(file.rows(_CALLS, (scope.name,))):
+            # The calls of an episode that has finished are not needed again.
+            if episode not in finished:
+                found[key] = found[alias or key] = reply
         return found
 
     def write(self, batch: JournalBatch) -> None:
@@ -102,17 +123,21 @@ class Journal:
 
     def result(self, scope: str, stage: str, key: str) -> StageOutput | None:
         """None if the records were made from something else, or have errors that another try might fix."""
-        sql = "SELECT output FROM results WHERE scope = ? AND stage = ? AND key = ? AND NOT retry"
-        for (output,) in self._rows(scope, sql, (scope, stage, key)):
-            return StageOutput.from_bytes(output)
-        return None
+        rows = self._rows(scope, f"{_OUTPUT} AND key = ? AND NOT retry", stage, key)
+        if rows is None:
+            return None
+        return StageOutput(**_records(rows))
 
     def latest(self, scope: str, stage: str) -> StageOutput:
-        return self._outputs(scope, stage)[0]
+        rows = self._rows(scope, _OUTPUT, stage)
+        if rows is None:
+            raise MisstepError("The journal lost some records during this build. Run the same command again.")
+        return Journalled(**_records(rows), scope=scope, rows=rows)
 
     def searches(self, scope: str, stage: str) -> list[Searched]:
         """Those of the latest records, if there are any."""
-        return [each for output in self._outputs(scope, stage) for each in output.searches]
+        rows = self._rows(scope, _OUTPUT, stage) or {}
+        return from_rows(Searched, rows.get("searches", []))
 
     def blobs(self, names: Iterable[str]) -> dict[str, bytes | None]:
         with explained(self.first.path):
@@ -153,15 +178,21 @@ class Journal:
         for file in (*self._open.values(), self.first):
             file.close()
 
-    def _outputs(self, scope: str, stage: str) -> list[StageOutput]:
-        rows = self._rows(scope, "SELECT output FROM results WHERE scope = ? AND stage = ?", (scope, stage))
-        return [StageOutput.from_bytes(output) for (output,) in rows]
-
-    def _rows(self, scope: str, sql: str, values: Sequence[str]) -> list[Any]:
+    def _rows(self, scope: str, sql: str, *values: str) -> dict[str, list[Row]] | None:
+        """A result's rows, by table."""
         file = self._holder(scope)
-        if file is None:
-            return []
-        return file.rows(sql, values)
+        if file:
+            for (stored,) in file.rows(sql, (scope, *values)):
+                return self.run_files.opened(stored)
+        return None
+
+    def _whole(self, episode: bytes) -> bytes | None:
+        if not points(episode):
+            return episode
+        entry = self.run_files.opened(episode)
+        if entry is None:
+            return None
+        return to_bytes(entry)
 
     def _write_scoped(self, rows: Iterable[tuple[str, str, Sequence[Any]]]) -> None:
         """Each row comes with its statement and its scope."""
@@ -207,6 +238,10 @@ class Journal:
         return file
 
 
+def _records(rows: dict[str, list[Row]]) -> dict[str, Any]:
+    return {name: from_rows(RECORDS[name], table) for name, table in rows.items()}
+
+
 def files_of(journal: Path, domain: str = "*") -> list[Path]:
     """The first file, and then the partitions' own."""
     return [journal, *sorted(journal.with_suffix("").glob(f"{domain}/*.sqlite"))]
@@ -236,6 +271,9 @@ def all_values(journal: Path) -> Iterator[bytes]:
     for table in ("calls", "tool_results", "episodes", "results", "branches", "blobs"):
         for row in values_in(journal, table, "*"):
             yield from (value for value in row if isinstance(value, bytes))
+    for path in RunFiles(journal.with_suffix("")).stored():
+        with suppress(OSError, pa.ArrowInvalid):
+            yield from (orjson.dumps(texts.to_pylist()) for texts in strings_in(path))
 
 
 def blobs_in(path: Path, names: Sequence[str]) -> dict[str, bytes | None]:

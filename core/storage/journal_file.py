@@ -51,6 +51,7 @@ _ADDING = f"{', ?' * len(USAGE_FIELDS)}) ON CONFLICT DO UPDATE SET " + ", ".join
 STATEMENTS = {
     "scopes": "INSERT OR IGNORE INTO scopes VALUES (?)",
     "calls": "INSERT OR IGNORE INTO calls VALUES (?, ?, ?, ?, ?)",
+    "packed": "DELETE FROM calls WHERE scope = ? AND key = ?",
     "blobs": "INSERT OR IGNORE INTO blobs VALUES (?, ?)",
     "blob_owners": "INSERT OR IGNORE INTO blob_owners (owner, name) VALUES (?, ?)",
     "tool_results": "INSERT OR IGNORE INTO tool_results VALUES (?, ?, ?, ?)",
@@ -58,6 +59,8 @@ STATEMENTS = {
     "episodes": "INSERT OR REPLACE INTO episodes VALUES (?, ?, ?, ?, ?)",
     "finished": "DELETE FROM tool_results WHERE scope = ? AND episode = ?",
     "results": "INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?)",
+    "smaller_episodes": "UPDATE episodes SET result = ? WHERE scope = ? AND key = ?",
+    "smaller_results": "UPDATE results SET output = ? WHERE scope = ? AND stage = ?",
     "usage": f"INSERT INTO usage VALUES (?, ?{_ADDING}",
     "partition_usage": f"INSERT INTO partition_usage VALUES (?, ?, ?{_ADDING}",
 }

@@ -4,7 +4,6 @@ import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
@@ -15,9 +14,9 @@ from misstep.labelling.stages import STAGES
 from misstep.labelling.stages.base import StageOutput
 from misstep.records import Task
 from misstep.records.errors import InputError, MisstepError
-from misstep.records.ids import digest, file_sha256
+from misstep.records.ids import digest
 from misstep.records.schemas import PARTITION_VERSION, RECORDS, from_rows
-from misstep.storage.files import explained_writes, write_text
+from misstep.storage.files import explained_writes, sha256_of, write_text
 from misstep.storage.lock import PARTITIONS, Claims
 from misstep.storage.mirror import changing, pull, sent_at_the_end
 from misstep.storage.tables import Row, read_rows
@@ -35,6 +34,13 @@ class ErrorSummary(BaseModel):
     example: str
 
 
+class Shed(BaseModel):
+    """What labels were, before their transcripts were dropped."""
+
+    content: str
+    bytes: int
+
+
 class Receipt(BaseModel):
     format_version: int = PARTITION_VERSION
     fingerprint: str
@@ -48,9 +54,12 @@ class Receipt(BaseModel):
     """From the stage's first job to its last, in the build that made it."""
     tries: int = 1
     """The builds in a row that have worked on the same inputs and left errors to retry."""
+    shed: Shed | None = None
 
     @property
     def content(self) -> str:
+        if self.shed:
+            return self.shed.content
         return digest(self.files)
 
 
@@ -167,7 +176,7 @@ class Store:
         files = {}
         with explained_writes(draft.folder.parent):
             for name in draft.rows:
-                files[name] = _sha256(draft.path(name).replace(self.path(partition, stage, name)))
+                files[name] = sha256_of(draft.path(name).replace(self.path(partition, stage, name)))
             shutil.rmtree(draft.folder)
         receipt = Receipt(
             fingerprint=made_from,
@@ -261,9 +270,13 @@ def whole_receipt(folder: Path) -> Receipt | None:
     """None unless each of the stage's files is what the receipt says."""
     receipt = read_receipt(folder)
     with suppress(OSError):
-        if receipt and all(_sha256(folder / f"{name}.parquet") == sha for name, sha in receipt.files.items()):
+        if receipt and _hashes(folder, receipt.files) == receipt.files:
             return receipt
     return None
+
+
+def _hashes(folder: Path, tables: Iterable[str]) -> dict[str, str]:
+    return {name: sha256_of(folder / f"{name}.parquet") for name in tables}
 
 
 class ByTask:
@@ -286,13 +299,3 @@ def _output_of(task: Task, tables: Mapping[str, ByTask]) -> StageOutput:
     return StageOutput(
         **{name: from_rows(RECORDS[name], table.take(task.id)) for name, table in tables.items()}
     )
-
-
-def _sha256(path: Path) -> str:
-    status = path.stat()
-    return _remembered_sha256(path, status.st_ino, status.st_size, status.st_ctime_ns)
-
-
-@lru_cache(maxsize=100_000)
-def _remembered_sha256(path: Path, *identity: int) -> str:
-    return file_sha256(path)

@@ -61,7 +61,10 @@ class TableWriter:
 def writing(path: Path, schema: pa.Schema, version: int) -> Iterator[TableWriter]:
     """A reader sees all of the file or none of it."""
     schema = schema.with_metadata({"misstep.format_version": str(version)})
-    with replacing(path) as draft, pq.ParquetWriter(draft, schema, compression="zstd") as writer:
+    with (
+        replacing(path) as draft,
+        pq.ParquetWriter(draft, schema, compression="zstd", compression_level=3) as writer,
+    ):
         table = TableWriter(writer)
         yield table
         table.flush()

@@ -142,7 +142,11 @@ def _stored_rows(out: Path) -> Iterator[tuple[str, Row]]:
         if file.parent.name != "labels":
             yield from ((file.stem, row) for row in _rows(file))
     for (output,) in values_in(out / "journal.sqlite", "results", "output"):
-        yield from ((table, row) for table, rows in _opened(output).items() for row in rows)
+        for table, rows in _opened(output).items():
+            # A number stands for a row of one of the journal's own Parquet files.
+            yield from ((table, row) for row in rows if isinstance(row, dict))
+    for file in out.glob("journal/*.parquet"):
+        yield from (("runs", row) for row in _rows(file))
 
 
 def _opened(stored: bytes) -> Any:

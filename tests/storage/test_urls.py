@@ -1,0 +1,126 @@
+"""An output folder on a loopback S3 server. Each machine is a cache folder of its own."""
+
+import pytest
+from moto.server import ThreadedMotoServer
+from typer.testing import CliRunner
+
+from misstep import Release
+from misstep.execution.build import Build
+from misstep.labelling.project import Partition
+from misstep.pipelines.cli import app
+from misstep.pipelines.projects import load_project
+from misstep.records.errors import InputError, MisstepError
+from misstep.release.assemble import assemble, promote
+from misstep.storage import cleaning, lock
+from misstep.storage.location import as_text, out_folder, remote_of
+from misstep.storage.state import State
+from support import sums
+from support.cli import contents, misstep, write_recipe
+from support.in_process import build_here
+from support.processes import free_port, started, wait_for
+from support.releases import NO_SERVER
+from support.runner import ScriptedEngine
+from support.server import ScriptedServer
+
+FIRST = Partition("sums", 0)
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    """Moves the test to a machine with this name."""
+    return lambda name: monkeypatch.setenv("MISSTEP_CACHE", str(tmp_path / name))
+
+
+@pytest.fixture
+def s3(monkeypatch, machine):
+    import s3fs
+
+    port = free_port()
+    settings = {"ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "test", "DEFAULT_REGION": "us-east-1"}
+    settings |= {"EC2_METADATA_DISABLED": "true", "ENDPOINT_URL": f"http://127.0.0.1:{port}"}
+    for name, value in settings.items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    machine("first")
+    (server := ThreadedMotoServer("127.0.0.1", port, verbose=False)).start()
+    yield s3fs.S3FileSystem(skip_instance_cache=True, use_listings_cache=False)
+    server.stop()
+
+
+@pytest.fixture
+def url(s3):
+    bucket = f"bucket-{free_port()}"
+    s3.mkdir(bucket)
+    return f"s3://{bucket}/my out"
+
+
+def released(recipe, out):
+    """The requests that it took."""
+    engine, out = ScriptedEngine(sums.script), out_folder(out)
+    build_here(recipe, out, engine)
+    with Build(load_project(recipe), out) as build, build.alone():
+        State.note_build(out, recipe)
+        promote(assemble(build), out)
+        cleaning.remove_old_snapshots(build.store)
+    return engine.requests
+
+
+def said(*command):
+    done = CliRunner().invoke(app, [*map(str, command)], catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return done.output
+
+
+def test_each_machine_carries_on_from_what_the_url_has(s3, url, machine, tmp_path):
+    quick = {"inject": {"per_success": 0}}
+    recipe = write_recipe(tmp_path, NO_SERVER, 2, batch_size=1, **quick)
+    assert len(released(recipe, url)) == len(released(recipe, tmp_path / "local"))
+    assert not [name for name in s3.find(url) if ".segments" in name or ".claims" in name]
+    machine("second")
+    assert contents(Release.open(f"{url}/latest").path) == contents(tmp_path / "local" / "latest")
+    assert "sums: 2 built" in said("status", "--out", url)
+    assert released(write_recipe(tmp_path, NO_SERVER, 2, batch_size=2, **quick), url) == []
+    machine("first")
+    newest = Release.open(url)
+    assert as_text(newest.path) == f"{url}/releases/{newest.manifest.release}"
+    assert "Removed releases/v0001" in said("clean", "--out", url)
+    assert [name.rpartition("/")[2] for name in s3.ls(f"{url}/releases")] == [newest.manifest.release]
+    said("query", f"{url}/latest", "SELECT count(*) FROM successes")
+    with Build(load_project(recipe), out_folder(url), redo=["sums"]) as build:
+        cleaning.forget(build.store, "sums")
+    machine("second")
+    assert released(recipe, url)
+
+
+def test_a_missing_bucket_is_an_error_and_is_not_made(s3, tmp_path):
+    project = load_project(write_recipe(tmp_path, NO_SERVER))
+    with pytest.raises(InputError, match="no bucket 'missing'"):
+        Build(project, out_folder("s3://missing/out"))
+    assert not s3.exists("missing")
+
+
+def test_a_run_that_has_lost_its_lease_lands_nothing(url, tmp_path, monkeypatch):
+    build = Build(load_project(write_recipe(tmp_path, NO_SERVER)), out_folder(url))
+    with build.store.claims.presence():
+        monkeypatch.setattr(lock, "LEASE_SECONDS", 0)
+        with pytest.raises(MisstepError, match="may have taken over"):
+            build.store.land(FIRST, "tasks", build.draft(FIRST, "tasks", "run"))
+    assert not remote_of(build.out).versions("partitions")
+
+
+@pytest.mark.slow
+def test_a_machine_with_an_empty_disk_carries_on_after_a_kill(s3, url, machine, tmp_path):
+    with ScriptedServer(sums.script, latency=0.05) as server:
+        recipe = write_recipe(tmp_path, server.url, 6, {"concurrency": 4}, batch_size=3)
+        misstep("build", recipe, "--out", tmp_path / "local")
+        whole = len(server.requests)
+        server.requests.clear()
+        with started("build", recipe, "--out", url, log=tmp_path / "log") as build:
+            wait_for(lambda: len(server.requests) > whole / 2)
+            build.kill()
+        machine("second")
+        assert f"Release: {url}/latest" in misstep("build", recipe, "--out", url).stdout
+        print(whole, len(server.requests))
+        assert whole <= len(server.requests) < whole * 1.25
+    machine("third")
+    misstep("validate", f"{url}/latest")
+    assert contents(Release.open(url).path) == contents(tmp_path / "local" / "latest")
