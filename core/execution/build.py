@@ -139,7 +139,11 @@ class Build:
             return draft_labels(self.store, partition, self.scrub, run_id)
         with closing(Journal(self.store.journal)) as journal:
             outputs = self.scheduler.outputs(partition, stage, journal)
-            if stage == "rollouts" and partition.batch == 0:
+            if (
+                stage == "rollouts"
+                and partition.batch == 0
+                and self.project.recipe.domains[partition.domain].roles
+            ):
                 outputs = _checking_roles(self.project, partition.domain, outputs)
             packer = Packer(journal, stage)
             draft = draft_stage(self.store, partition, stage, packer.noting(outputs), self.scrub)

@@ -11,6 +11,7 @@ from misstep.records.errors import InputError, MisstepError
 from misstep.records.ids import digest
 from misstep.release import guessers, tallies
 from misstep.release.card import write_card
+from misstep.release.counts import grouped, rows_by_split, summed
 from misstep.release.manifest import RELEASE_VERSION, Cost, Manifest, Source
 from misstep.release.plan import plain, planned, row_settings
 from misstep.release.public_recipe import public_recipe
@@ -21,7 +22,8 @@ from misstep.release.sql import add_views, database
 from misstep.release.views import VIEWS_VERSION
 from misstep.storage.files import explained_writes, write_text
 from misstep.storage.location import url_of
-from misstep.storage.mirror import POINTER, changing, point_at
+from misstep.storage.mirror import changing
+from misstep.storage.working_copy import POINTER, point_at
 
 
 def latest(out: Path) -> Release | None:
@@ -79,19 +81,19 @@ def _assemble(build: Build) -> Release:
             recipe=public_recipe(recipe),
             models={name: recipe.models[name].public_name for name in recipe.used_models},
             sources=_sources(build, labelled),
-            counts=tallies.summed(domains),
+            counts=summed(domains),
             domains=domains,
             errors=tallies.errors(labelled),
-            unresolved=tallies.grouped(connection, "why", "unresolved"),
+            unresolved=grouped(connection, "why", "unresolved"),
             balance=tallies.balance(connection),
             faults=tallies.yields(connection, build.store, labelled),
             controls=tallies.controls(connection, build.store, labelled),
             panel=plan.panel,
             explanations=plan.explanations,
-            shapes=tallies.grouped(connection, "shape", "failures WHERE evidence = 'replay'"),
+            shapes=grouped(connection, "shape", "failures WHERE evidence = 'replay'"),
             baselines=guessers.cross_validated(guessers.sample(connection)),
             cost=Cost.of(build.spending(), recipe),
-            configs=tallies.rows_by_split(files),
+            configs=rows_by_split(files),
             files=files,
             adaptations=build.adaptations(),
             shards=shards,

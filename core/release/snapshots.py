@@ -14,7 +14,7 @@ from misstep.records.scrub import Scrubber
 from misstep.release.compressed import MOST_BYTES, holds_private
 from misstep.release.lookup import Lookup
 from misstep.release.release import Release
-from misstep.storage.journal import blobs_in
+from misstep.storage.journal_file import blobs_in
 from misstep.storage.tables import Row, read_rows
 
 

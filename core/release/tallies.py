@@ -5,27 +5,17 @@ from collections.abc import Mapping
 
 from misstep.labelling.inject.options import POSITIONS
 from misstep.labelling.project import Partition
-from misstep.labelling.stages.labels import FUNNEL
 from misstep.records import Check
-from misstep.records.rows import SPLITS
+from misstep.records.funnel import FUNNEL
 from misstep.release.controls import ControlReport
-from misstep.release.manifest import Explanations, File, Yield
-from misstep.release.schemas import CONFIGS
+from misstep.release.counts import OUTCOMES, grouped
+from misstep.release.manifest import Explanations, Yield
 from misstep.release.shares import Share
 from misstep.release.sql import Database, read_parquet
 from misstep.storage.partitions import Receipt, Store
 from misstep.storage.tables import read_rows
 
 Labelled = Mapping[Partition, Mapping[str, Receipt]]
-OUTCOMES = {
-    "failures": "failures WHERE true",
-    "confirmed": "failures WHERE evidence = 'replay'",
-    "confirmed_natural": "failures WHERE evidence = 'replay' AND origin = 'natural'",
-    "consensus": "failures WHERE evidence = 'consensus'",
-    "source": "failures WHERE evidence = 'source'",
-    "unresolved": "unresolved WHERE true",
-}
-"""Counts that are read from the release itself, and the rows that each counts."""
 _FIFTH = f"decisive_step * {POSITIONS} // len(steps)"
 _BALANCE = {
     "origin": "origin",
@@ -33,10 +23,6 @@ _BALANCE = {
     "agent": "decisive_agent",
     "position": f"format('{{}}-{{}}%', {_FIFTH} * {100 // POSITIONS}, ({_FIFTH} + 1) * {100 // POSITIONS})",
 }
-
-
-def grouped(connection: Database, key: str, rows: str) -> dict[str, int]:
-    return dict(connection.execute(f"SELECT {key}, count(*) FROM {rows} GROUP BY 1 ORDER BY 1").fetchall())
 
 
 def funnels(connection: Database, labelled: Labelled) -> dict[str, dict[str, int]]:
@@ -50,10 +36,6 @@ def funnels(connection: Database, labelled: Labelled) -> dict[str, dict[str, int
         for domain, funnel in domains.items():
             funnel[name] = counts.get(domain, 0)
     return domains
-
-
-def summed(domains: Mapping[str, Mapping[str, int]]) -> dict[str, int]:
-    return {name: sum(funnel.get(name, 0) for funnel in domains.values()) for name in (*FUNNEL, *OUTCOMES)}
 
 
 def errors(labelled: Labelled) -> dict[str, int]:
@@ -109,16 +91,3 @@ def controls(connection: Database, store: Store, labelled: Labelled) -> ControlR
     labels = connection.execute(sql).fetchall()
     report.unchecked_labels = sum(count for domain, task, count in labels if (domain, task) not in tried)
     return report
-
-
-def rows_by_split(files: Mapping[str, File]) -> dict[str, dict[str, int]]:
-    """Only the configs and splits that have files."""
-    configs: dict[str, dict[str, int]] = {}
-    for config in CONFIGS:
-        for split in SPLITS:
-            rows = sum(
-                file.rows for name, file in files.items() if name.startswith(f"data/{config}/{split}-")
-            )
-            if rows:
-                configs.setdefault(config, {})[split] = rows
-    return configs

@@ -18,7 +18,8 @@ from misstep.records.compression import decompress
 from misstep.records.rows import LABEL_TABLES
 from misstep.records.schemas import PARTITION_VERSION, RECORDS, SCHEMAS, to_rows
 from misstep.records.scrub import Scrubber
-from misstep.storage.journal import Journal, Journalled, worth_retrying
+from misstep.storage.journal import Journal, worth_retrying
+from misstep.storage.journalled import Journalled
 from misstep.storage.partitions import Draft, ErrorSummary, Store
 from misstep.storage.tables import Row, TableWriter, writing
 
@@ -65,20 +66,24 @@ def draft_labels(store: Store, partition: Partition, scrub: Scrubber, run_id: st
     with _writers(folder, LABEL_TABLES) as writers, closing(Journal(store.journal)) as journal:
         for task, outputs in zip(tasks, store.outputs(partition, STAGES, tasks), strict=True):
             labels = TaskLabels(project, partition, task, outputs, scrub, run_id)
-            scopes = cache(partial(_scopes_of, project, partition.domain, task))
-            for name, row in labels.rows(partial(_branch_steps, journal, scopes)):
+            branches = cache(partial(_branches_of, journal, project, partition.domain, task))
+            for name, row in labels.rows(partial(_branch_steps, journal, branches)):
                 _add_scrubbed(writers[name], vars(row) | {"split": labels.split}, scrub)
             counts.update(labels.counts)
     return _draft(folder, writers, dict(counts))
 
 
-def _scopes_of(project: Project, domain: str, task: Task) -> set[str]:
-    return {project.scope(domain, stage, task).name for stage in STAGES}
+def _branches_of(journal: Journal, project: Project, domain: str, task: Task) -> dict[str, bytes]:
+    return journal.branches({project.scope(domain, stage, task).name for stage in STAGES})
 
 
-def _branch_steps(journal: Journal, scopes: Callable[[], set[str]], name: str) -> orjson.Fragment | None:
-    steps = journal.branch(name, scopes())
-    return orjson.Fragment(decompress(steps)) if steps else None
+def _branch_steps(journal: Journal, own: Callable[[], dict[str, bytes]], name: str) -> orjson.Fragment | None:
+    if name in own():
+        return orjson.Fragment(own()[name])
+    steps = journal.branch(name)
+    if steps is None:
+        return None
+    return orjson.Fragment(decompress(steps))
 
 
 def _add_scrubbed(writer: TableWriter, row: Row, scrub: Scrubber) -> None:

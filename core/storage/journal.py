@@ -4,12 +4,10 @@ Each partition has a file, `journal/<domain>/<batch>.sqlite`. The first file, `j
 partitions share (the spending and the snapshots), and the entries of jobs that belong to no partition.
 """
 
-import sqlite3
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,16 +20,17 @@ from misstep.models.usage import USAGE_FIELDS, Spending, Usage
 from misstep.records import Searched
 from misstep.records.compression import to_bytes
 from misstep.records.errors import TRANSIENT, MisstepError
-from misstep.records.schemas import RECORDS, from_rows
+from misstep.records.schemas import from_rows
 from misstep.storage.journal_file import (
     JournalFile,
-    connect_to_read,
     distinct_values,
     explained,
+    read_blobs,
     stored_values,
 )
+from misstep.storage.journalled import journalled, records_of
 from misstep.storage.location import url_of
-from misstep.storage.packing import Row, RunFiles, points, unpacked_calls
+from misstep.storage.packing import Row, RunFiles, points, unpacked_branches, unpacked_calls
 from misstep.storage.tables import strings_in
 
 Watch = Callable[[list[bytes]], None]
@@ -46,14 +45,6 @@ _HAS_SCOPE = "SELECT " + " OR ".join(
     f"EXISTS (SELECT 1 FROM {table} WHERE scope = :name)"
     for table in ("results", "calls", "episodes", "tool_results", "branches")
 )
-
-
-@dataclass(slots=True, eq=False)
-class Journalled(StageOutput):
-    """Records from the journal, with the rows that they were read from."""
-
-    scope: str = ""
-    rows: dict[str, list[Row]] = field(default_factory=dict)
 
 
 class Journal:
@@ -126,13 +117,13 @@ class Journal:
         rows = self._rows(scope, f"{_OUTPUT} AND key = ? AND NOT retry", stage, key)
         if rows is None:
             return None
-        return StageOutput(**_records(rows))
+        return StageOutput(**records_of(rows))
 
     def latest(self, scope: str, stage: str) -> StageOutput:
         rows = self._rows(scope, _OUTPUT, stage)
         if rows is None:
             raise MisstepError("The journal lost some records during this build. Run the same command again.")
-        return Journalled(**_records(rows), scope=scope, rows=rows)
+        return journalled(scope, rows)
 
     def searches(self, scope: str, stage: str) -> list[Searched]:
         """Those of the latest records, if there are any."""
@@ -143,16 +134,19 @@ class Journal:
         with explained(self.first.path):
             return read_blobs(self.first.database, names)
 
-    def branch(self, name: str, scopes: Iterable[str] = ()) -> bytes | None:
-        """`scopes` are those that may have made it, if it belongs to a partition."""
-        sql = "SELECT steps FROM branches WHERE name = ?"
-        for scope in (*scopes, None):
-            file = self.first
-            if scope:
-                file = self.home(scope)
-            for (steps,) in file.rows(sql, (name,)):
-                return bytes(steps)
+    def branch(self, name: str) -> bytes | None:
+        """The compressed steps of a branch that belongs to no partition."""
+        for (steps,) in self.first.rows("SELECT steps FROM branches WHERE name = ?", (name,)):
+            return bytes(steps)
         return None
+
+    def branches(self, scopes: Iterable[str]) -> dict[str, bytes]:
+        """The JSON of each branch that these scopes have made."""
+        found: dict[str, bytes] = {}
+        for scope in scopes:
+            for row in self.home(scope).rows("SELECT name, steps FROM branches WHERE scope = ?", (scope,)):
+                found |= unpacked_branches(*row)
+        return found
 
     def spending(self) -> Spending:
         """Everything that this folder's builds have spent, even those that are running now."""
@@ -238,10 +232,6 @@ class Journal:
         return file
 
 
-def _records(rows: dict[str, list[Row]]) -> dict[str, Any]:
-    return {name: from_rows(RECORDS[name], table) for name, table in rows.items()}
-
-
 def files_of(journal: Path, domain: str = "*") -> list[Path]:
     """The first file, and then the partitions' own."""
     return [journal, *sorted(journal.with_suffix("").glob(f"{domain}/*.sqlite"))]
@@ -253,11 +243,6 @@ def worth_retrying(output: StageOutput) -> bool:
         return True
     problems = [each.problem for each in output.explanations]
     return any(kind in TRANSIENT for kind in (*problems, *(kind for kind, _ in output.errors)))
-
-
-def read_blobs(database: sqlite3.Connection, names: Iterable[str]) -> dict[str, bytes | None]:
-    sql = "SELECT (SELECT data FROM blobs WHERE name = ?)"
-    return {name: database.execute(sql, (name,)).fetchone()[0] for name in names}
 
 
 def values_in(journal: Path, table: str, columns: str) -> Iterator[tuple[Any, ...]]:
@@ -274,12 +259,3 @@ def all_values(journal: Path) -> Iterator[bytes]:
     for path in RunFiles(journal.with_suffix("")).stored():
         with suppress(OSError, pa.ArrowInvalid):
             yield from (orjson.dumps(texts.to_pylist()) for texts in strings_in(path))
-
-
-def blobs_in(path: Path, names: Sequence[str]) -> dict[str, bytes | None]:
-    """From a journal that is only read. One that is missing or damaged has none."""
-    try:
-        with closing(connect_to_read(path)) as database:
-            return read_blobs(database, names)
-    except sqlite3.Error:
-        return dict.fromkeys(names)

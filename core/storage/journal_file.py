@@ -5,8 +5,8 @@ import os
 import sqlite3
 import time
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -56,6 +56,7 @@ STATEMENTS = {
     "blob_owners": "INSERT OR IGNORE INTO blob_owners (owner, name) VALUES (?, ?)",
     "tool_results": "INSERT OR IGNORE INTO tool_results VALUES (?, ?, ?, ?)",
     "branches": "INSERT OR IGNORE INTO branches VALUES (?, ?, ?, ?)",
+    "packed_branches": "DELETE FROM branches WHERE name = ?",
     "episodes": "INSERT OR REPLACE INTO episodes VALUES (?, ?, ?, ?, ?)",
     "finished": "DELETE FROM tool_results WHERE scope = ? AND episode = ?",
     "results": "INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?)",
@@ -141,6 +142,9 @@ class JournalFile:
         if 0 < version < JOURNAL_VERSION:
             raise InputError(f"An earlier Misstep wrote {self.path}. Run `misstep build`, which migrates it.")
         if version == 0:
+            if self.path.stem.isdecimal():
+                # A partition's entries have a kilobyte or two, and would leave larger pages half empty.
+                self.database.execute("PRAGMA page_size = 1024")
             # So that the file can shrink without being copied.
             self.database.execute("PRAGMA auto_vacuum = INCREMENTAL")
         self.database.execute("PRAGMA synchronous = NORMAL")
@@ -205,14 +209,14 @@ def stored_values(path: Path, table: str, columns: str) -> Iterator[tuple[Any, .
 
 def distinct_values(path: Path, table: str, column: str) -> frozenset[Any]:
     """Quick for a file that nothing has written to since it was last asked."""
-    try:
-        status = path.stat()
-    except FileNotFoundError:
-        return frozenset()
+    found = []
+    for each in (path, Path(f"{path}-wal")):
+        with suppress(FileNotFoundError):
+            found.append(each.stat())
     # A file's time is too coarse to tell apart two writes that are close together.
-    if Path(f"{path}-wal").exists() or time.time() - status.st_mtime < 2:
+    if any(time.time() - status.st_ctime < 2 for status in found):
         return _distinct_values.__wrapped__(path, table, column)
-    return _distinct_values(path, table, column, status.st_ino, status.st_size, status.st_ctime_ns)
+    return _distinct_values(path, table, column, *(status.st_ctime_ns for status in found))
 
 
 @lru_cache(maxsize=10_000)
@@ -223,3 +227,17 @@ def _distinct_values(path: Path, table: str, column: str, *identity: int) -> fro
 def version_of(path: Path) -> int:
     """0 if there is no file, or it cannot be read."""
     return next((version for (version,) in stored_values(path, "pragma_user_version", "*")), 0)
+
+
+def read_blobs(database: sqlite3.Connection, names: Iterable[str]) -> dict[str, bytes | None]:
+    sql = "SELECT (SELECT data FROM blobs WHERE name = ?)"
+    return {name: database.execute(sql, (name,)).fetchone()[0] for name in names}
+
+
+def blobs_in(path: Path, names: Sequence[str]) -> dict[str, bytes | None]:
+    """From a journal that is only read. One that is missing or damaged has none."""
+    try:
+        with closing(connect_to_read(path)) as database:
+            return read_blobs(database, names)
+    except sqlite3.Error:
+        return dict.fromkeys(names)

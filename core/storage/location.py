@@ -13,7 +13,7 @@ from misstep.storage.remote import Remote
 _COPIES = "outputs"
 _URL_FILE = ".url"
 # `Path` turns `s3://bucket` into `s3:/bucket`, and `file:///folder` into `file:/folder`.
-_URL = re.compile(r"([a-z][a-z0-9+]+):/+(.*)", re.DOTALL)
+_URL = re.compile(r"([a-z][a-z0-9+:]+):/+(.*)", re.DOTALL | re.IGNORECASE)
 
 
 def url_in(given: str | os.PathLike[str]) -> str | None:
@@ -21,12 +21,14 @@ def url_in(given: str | os.PathLike[str]) -> str | None:
     found = _URL.fullmatch(os.fspath(given))
     if not found:
         return None
-    scheme, rest = found[1], found[2].rstrip("/")
+    scheme, rest = found[1].lower(), found[2].rstrip("/")
     if "?" in rest or re.match(r"[^/]*:.*@", rest):
         raise InputError(
             f"The {scheme} URL has a password or a query, which would reach logs. "
             "Put credentials in the environment, or in fsspec's configuration."
         )
+    if re.search(r"[*[]", rest):
+        raise InputError(f"{scheme}://{rest} has a * or a [, which fsspec takes for a pattern.")
     if not rest:
         raise InputError(f"{scheme}:// names no place. Write {scheme}://bucket/folder.")
     if scheme == "file":

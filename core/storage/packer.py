@@ -2,18 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from misstep.labelling.stages.base import StageOutput
 from misstep.storage import shrinking
 from misstep.storage.files import sha256_of
-from misstep.storage.journal import Journal, Journalled
+from misstep.storage.journal import Journal
 from misstep.storage.journal_file import explained
+from misstep.storage.journalled import Journalled
 from misstep.storage.mirror import changing
-from misstep.storage.packing import PACK, Row, packed_calls, pointing
+from misstep.storage.packing import PACK, Row, packed_branches, packed_calls, pointing
 
 _LOOSE_CALLS = f"SELECT key, alias, episode, reply FROM calls WHERE scope = ? AND key NOT GLOB '{PACK}*'"
+_LOOSE_BRANCHES = f"""
+    SELECT code, name, steps FROM branches WHERE scope = ? AND name NOT GLOB '{PACK}*' ORDER BY code, rowid"""
 _SCOPES_AT_ONCE = 50
 
 
@@ -72,6 +77,11 @@ class Packer:
             key, count, _, replies = packed_calls(calls)
             change["calls"].append((scope, key, replies, count, None))
             change["packed"] += [(scope, call[0]) for call in calls]
+        for code, own in groupby(self._journal.home(scope).rows(_LOOSE_BRANCHES, (scope,)), itemgetter(0)):
+            branches = [row[1:] for row in own]
+            key, steps = packed_branches(branches)
+            change["branches"].append((key, scope, code, steps))
+            change["packed_branches"] += [branch[:1] for branch in branches]
         if scope in self._results:
             change["smaller_results"].append((pointing(self._results[scope], name), scope, self._stage))
         for key, episode in self._episodes[scope].items():

@@ -1,7 +1,7 @@
 """Makes a stage's journal entries small, once its tables are written.
 
 A run's steps are then read from the stage's Parquet file. The journal has a link of its own to that file,
-so its entries outlast the partition. A job's replies are compressed together.
+so its entries outlast the partition. A job's replies are compressed together, and so are its branches.
 """
 
 import struct
@@ -23,7 +23,7 @@ Call = tuple[str, str | None, str | None, bytes]
 """Key, alias, episode and reply."""
 
 PACK = "packed "
-"""Begins the key of a row of `calls` that holds many replies. Its alias is their number."""
+"""Begins the key of a row that holds many replies or branches. In `calls`, its alias is their number."""
 # A frame that zstd skips. It begins an entry whose runs are row numbers, and holds the name of their file.
 _MARK = struct.pack("<II", 0x184D2A50, 64)
 FILE_OF = f"CASE WHEN substr({{0}}, 1, 8) = x'{_MARK.hex()}' THEN CAST(substr({{0}}, 9, 64) AS TEXT) END"
@@ -41,6 +41,19 @@ def unpacked_calls(rows: Iterable[Call]) -> Iterator[Call]:
             yield from map(tuple, msgpack.unpackb(decompress(row[3])))
         else:
             yield row
+
+
+def packed_branches(branches: Sequence[tuple[str, bytes]]) -> tuple[str, bytes]:
+    """Each has a name and its steps, and so has the pack."""
+    steps = {name: decompress(stored) for name, stored in branches}
+    return PACK + digest(list(steps)), compress(msgpack.packb(steps))
+
+
+def unpacked_branches(name: str, stored: bytes) -> dict[str, bytes]:
+    """The JSON of each branch in a row of `branches`."""
+    if name.startswith(PACK):
+        return dict(msgpack.unpackb(decompress(stored)))
+    return {name: decompress(stored)}
 
 
 def pointing(entry: Row, file: str) -> bytes:

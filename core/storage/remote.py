@@ -58,9 +58,10 @@ class Remote:
         with self._replacing(name) as path:
             self._system.put_file(str(file), path)
 
-    def remove(self, name: str) -> None:
-        with suppress(Gone), self._explained():
-            self._system.rm_file(f"{self._root}/{name}")
+    def remove(self, *names: str) -> None:
+        if names:
+            with suppress(Gone), self._explained():
+                self._system.rm([f"{self._root}/{name}" for name in names])
 
     @contextmanager
     def _replacing(self, name: str) -> Iterator[str]:

@@ -18,7 +18,7 @@ import msgpack
 from misstep.records.compression import ZstdError, compress, decompress
 from misstep.records.errors import MisstepError
 from misstep.storage import lock
-from misstep.storage.journal_file import JOURNAL_VERSION, JournalFile, explained, version_of
+from misstep.storage.journal_file import JOURNAL_VERSION, JournalFile, distinct_values, explained, version_of
 from misstep.storage.remote import Remote
 
 SEGMENTS = ".segments"
@@ -49,8 +49,13 @@ class Segments:
             applied = file.applied()
             file.change("VACUUM INTO ?", (f"{scratch}/whole",))
             self._remote.upload(self._name, Path(scratch, "whole"))
-        with ThreadPoolExecutor(_AT_ONCE) as threads:
-            list(threads.map(self._remote.remove, [name for name in segments if _is_in(name, applied)]))
+        self._remote.remove(*(name for name in segments if _is_in(name, applied)))
+
+    def is_made_of(self, segments: Iterable[str]) -> bool:
+        """False if the file has changes that the URL has lost, as when a user has emptied it."""
+        applied = distinct_values(self._path, "applied", "writer")
+        unsent = distinct_values(self._path, "unsent", "writer")
+        return applied - unsent <= {name.rpartition("-")[2] for name in segments}
 
     def fetch(self, segments: Iterable[str]) -> None:
         """Applies those that the file lacks."""

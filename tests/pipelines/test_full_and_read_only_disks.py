@@ -11,7 +11,8 @@ from misstep.pipelines.cli import app
 from misstep.pipelines.cli.clean import clean
 from misstep.pipelines.cli.status import status
 from misstep.pipelines.projects import load_project
-from misstep.storage.journal import Journal, blobs_in
+from misstep.storage.journal import Journal
+from misstep.storage.journal_file import blobs_in
 from misstep.storage.state import State
 from support.disks import fill, make_read_only, small_disk
 from support.releases import scripted_release

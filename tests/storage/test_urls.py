@@ -1,5 +1,7 @@
 """An output folder on a loopback S3 server. Each machine is a cache folder of its own."""
 
+import shutil
+
 import pytest
 from moto.server import ThreadedMotoServer
 from typer.testing import CliRunner
@@ -15,12 +17,13 @@ from misstep.storage import cleaning, lock
 from misstep.storage.location import as_text, out_folder, remote_of
 from misstep.storage.state import State
 from support import sums
-from support.cli import contents, misstep, write_recipe
+from support.cli import contents, misstep, rows, write_recipe
 from support.in_process import build_here
 from support.processes import free_port, started, wait_for
 from support.releases import NO_SERVER
 from support.runner import ScriptedEngine
 from support.server import ScriptedServer
+from support.stored import copy_of
 
 FIRST = Partition("sums", 0)
 
@@ -89,6 +92,30 @@ def test_each_machine_carries_on_from_what_the_url_has(s3, url, machine, tmp_pat
         cleaning.forget(build.store, "sums")
     machine("second")
     assert released(recipe, url)
+
+
+def test_an_old_folder_that_was_copied_to_a_url_migrates_with_no_model_call(machine, tmp_path):
+    folder = copy_of("format_1", tmp_path)
+    machine("first")
+    assert released(folder / "recipe.yaml", folder.as_uri()) == []
+    machine("second")
+    shutil.rmtree(folder / "partitions")
+    assert released(folder / "recipe.yaml", folder.as_uri()) == []
+    ids = [
+        {row["id"] for row in rows(each, "failures")}
+        for each in (Release.open(folder.as_uri()), folder / "release")
+    ]
+    assert ids[0] and ids[0] == ids[1]
+
+
+def test_a_url_that_was_emptied_is_not_filled_again_from_a_working_copy(machine, tmp_path):
+    machine("first")
+    recipe, out = write_recipe(tmp_path, NO_SERVER, 1), tmp_path / "out"
+    engines = [ScriptedEngine(sums.script) for _ in range(2)]
+    for engine in engines:
+        build_here(recipe, out_folder(out.as_uri()), engine)
+        shutil.rmtree(out)
+    assert len(engines[0].requests) == len(engines[1].requests) > 0
 
 
 def test_a_missing_bucket_is_an_error_and_is_not_made(s3, tmp_path):

@@ -10,6 +10,7 @@ from misstep.labelling.project import Partition, Project
 from misstep.records.errors import InputError
 from misstep.storage.files import write_text
 from misstep.storage.journal_file import stored_values, version_of
+from misstep.storage.location import shown
 from misstep.storage.migrate import versions
 from misstep.storage.migrate.partitions import OldPartition
 from misstep.storage.partitions import Store
@@ -32,7 +33,8 @@ def to_choose(store: Store, redo: Collection[str] = ()) -> str | None:
             )
     if not paragraphs:
         return None
-    opening = f"An earlier Misstep built {store.out}, and there is a choice to make. Nothing has been spent."
+    out = shown(store.out)
+    opening = f"An earlier Misstep built {out}, and there is a choice to make. Nothing has been spent."
     return "\n\n".join([opening, *paragraphs])
 
 

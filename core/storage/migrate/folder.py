@@ -14,6 +14,7 @@ from contextlib import closing
 from misstep.storage.files import explained_writes, write_text
 from misstep.storage.folder_secrets import FolderSecrets
 from misstep.storage.journal import Journal
+from misstep.storage.location import shown
 from misstep.storage.migrate import choices, journal
 from misstep.storage.migrate.partitions import OldPartition
 from misstep.storage.migrate.results import Claims
@@ -46,7 +47,7 @@ def migrate(store: Store, secrets: FolderSecrets, say: Callable[[str], None]) ->
         if store.journal.exists():
             _migrate_records(store, secrets, say)
         return
-    say(f"Migrating {store.out} to format 3, with no model call")
+    say(f"Migrating {shown(store.out)} to format 3, with no model call")
     write_text(store.out / _UNDER_WAY, "")
     # At a URL, the journal has the old records before any old partition goes.
     changed = *store.journal_paths, store.out / "partitions"

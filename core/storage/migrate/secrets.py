@@ -5,6 +5,7 @@ Formats 1 and 2 kept no marks of their secrets. A folder that has lost its marks
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from misstep.records.compression import ZstdError, from_bytes
 from misstep.records.scrub import KEY, SHORTEST, Scrubber, could_be_password
 from misstep.records.spellings import as_bytes
 from misstep.storage.journal import values_in
+from misstep.storage.packing import unpacked_branches
 from misstep.storage.secret_file import SecretFile
 from misstep.storage.tables import Row, read_rows, strings_in
 
@@ -132,9 +134,11 @@ def _records(out: Path, runs: Iterable[str]) -> Iterator[tuple[str, Row]]:
         if row.get("branch") and row["run_id"] in wanted:
             branches[row["branch"]] = row["run_id"]
         yield table, row
-    for name, steps in values_in(out / "journal.sqlite", "branches", "name, steps"):
-        if name in branches:
-            yield "branches", {"run_id": branches[name], "steps": _opened(steps)}
+    for stored in values_in(out / "journal.sqlite", "branches", "name, steps"):
+        with suppress(ZstdError):
+            for name, steps in unpacked_branches(*stored).items():
+                if name in branches:
+                    yield "branches", {"run_id": branches[name], "steps": orjson.loads(steps)}
 
 
 def _stored_rows(out: Path) -> Iterator[tuple[str, Row]]:
