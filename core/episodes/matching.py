@@ -167,8 +167,10 @@ def _view(item: Message | Options) -> dict[str, Any]:
 
 def renamed(action: Action, changes: dict[str, str]) -> Action:
     """A taped reply that quotes an id must quote the id of this run."""
-    if not (ids := sorted((old for old in changes if len(old) >= _SHORTEST_ID), key=len, reverse=True)):
+    ids = [old for old in changes if len(old) >= _SHORTEST_ID]
+    if not ids:
         return action
+    ids.sort(key=len, reverse=True)
     pattern = re.compile(rf"(?<!\d)(?:{'|'.join(map(re.escape, ids))})(?!\d)")
     change = partial(pattern.sub, lambda match: changes[match[0]])
     return replace(

@@ -19,6 +19,7 @@ _NUMBER = re.compile(
     )(?P<scale>(?:\ {0,3}(?i:SCALES)\b){1,3})?""".replace("SCALES", "|".join(SCALES)),
     re.VERBOSE | re.ASCII,
 )
+_SCALE = re.compile("|".join(SCALES))
 _WORDS = "zero one two three four five six seven eight nine ten eleven twelve"
 _UNFINISHED = re.compile(
     r"\s*(?:[-+*/^x\u00d7\u00f7]|\\times|\\cdot|\\pm|or\b|to\b)\s*\$?[({]?\d|, -?\d+\W*$"
@@ -75,6 +76,8 @@ def _unfrac(match: re.Match[str]) -> str:
 
 
 def _value(match: re.Match[str]) -> Fraction:
+    if match[0].isdigit():
+        return Fraction(int(match[0]))
     if match["decimal"]:
         value = Fraction(match["decimal"].replace(",", "") + (match["exponent"] or ""))
     else:
@@ -85,7 +88,7 @@ def _value(match: re.Match[str]) -> Fraction:
 
 
 def _scales(match: re.Match[str]) -> list[str]:
-    return re.findall("|".join(SCALES), (match["scale"] or "").lower())
+    return _SCALE.findall((match["scale"] or "").lower())
 
 
 def _amount(match: re.Match[str]) -> Amount:

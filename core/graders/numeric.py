@@ -49,6 +49,8 @@ class NumericGrader:
         return gold is not None and any(self._same(found, gold.value) for found in numbers_in(text))
 
     def _same(self, given: Fraction, gold: Fraction) -> bool:
+        if given == gold:
+            return True
         if self._tolerance is not None:
             return abs(given - gold) <= self._tolerance
         return abs(given - gold) <= (min(ABSOLUTE, RELATIVE * abs(gold)) or ABSOLUTE)

@@ -85,6 +85,8 @@ class Unit:
 
 def unit_of(text: str) -> Unit:
     """The unit that the text begins with. It ends at the first word that is not known."""
+    if not text:
+        return Unit(whole=True)
     text = re.sub(r"(?i)\b([ap])\. ?m\b\.?", r"\1m", text[:80].partition("\n")[0])
     text = re.sub(r"\b([AB])\. ?([CD])\b\.?", r"\1\2", text).replace("per cent", "percent")
     text = re.sub(r"(?i)\b(sq|cu)\.", r"\1 ", text).rstrip(". ")

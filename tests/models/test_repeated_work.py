@@ -1,13 +1,14 @@
 """What is read or written once, and used again, gives what a fresh reading or writing would."""
 
 import pickle
+import tracemalloc
 
 import orjson
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from misstep.agents.gateway.answers.base import Stored
+from misstep.agents.gateway.request_reader import RequestReader
 from misstep.models.keys import CallKeys
 from misstep.models.protocols import PROTOCOLS, chat, request_json, write_request
 from misstep.models.protocols.base import UNSIGNED, json_of
@@ -15,6 +16,7 @@ from misstep.models.sampling import Sampling
 from misstep.recipe.models import ModelSpec
 from misstep.records import Action, Message, Request, ToolCall
 from misstep.records.ids import digest
+from misstep.records.tape import MessagePool
 
 MARKED = {"type": "text", "text": "Go.", "cache_control": {"type": "ephemeral"}}
 BODIES = {
@@ -51,16 +53,22 @@ def test_a_written_request_is_the_callers_own_and_is_not_pickled():
 
 @pytest.mark.parametrize("name", PROTOCOLS)
 def test_the_gateway_reads_a_repeated_message_once(name):
-    protocol, stored = PROTOCOLS[name], Stored()
-    first, again = (protocol.read_request(BODIES[name], stored.read_once) for _ in range(2))
+    protocol, reader = PROTOCOLS[name], RequestReader()
+    first, again = (reader.read(protocol, BODIES[name]) for _ in range(2))
     assert first == protocol.read_request(BODIES[name])
     assert all(a is b for a, b in zip(first.messages, again.messages, strict=True))
 
 
-def test_messages_that_begin_alike_are_told_apart():
-    stored, texts = Stored(), ["x" * 5000 + end for end in "aba"]
-    body = {"messages": [{"role": "user", "content": text} for text in texts]}
-    assert [message.text for message in chat.read_request(body, stored.read_once).messages] == texts
+def test_a_message_that_grows_is_not_kept_at_every_length():
+    reader, pool, tape, text = RequestReader(), MessagePool(), [], ""
+    tracemalloc.start()
+    for step in range(200):
+        text += f"{step:02000}\n"
+        tape.append(pool.shared(reader.read(chat, {"messages": [{"role": "user", "content": text}]})))
+        request_json(tape[-1])
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < 20 * len(text)
 
 
 def test_equal_options_keep_their_own_word_on_who_set_the_limit():

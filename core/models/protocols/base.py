@@ -21,6 +21,8 @@ Reader = Callable[[Read, Any], Message]
 """Calls a function that reads a message on its JSON, or gives what that call gave before."""
 UNSIGNED = "unsigned"
 """Stands for the signature of reasoning that was translated. No server is sent such reasoning."""
+# Some agents send their history as one message that grows. To keep each would take the square of the memory.
+_LONGEST_KEPT = 8192
 
 
 class Unusable(Exception):
@@ -83,15 +85,23 @@ class Written(Json):
 
     def __init__(self, wire: Json) -> None:
         super().__init__(wire)
-        self.json = orjson.Fragment(orjson.dumps(wire))
+        self.json = orjson.Fragment(trimmed(orjson.dumps(wire)))
+
+
+def trimmed(json: bytes) -> bytes:
+    """A copy to keep. What orjson returns holds on to as much as ten times its length."""
+    return bytes(memoryview(json))
 
 
 def written_once(message: Message, protocol: str, write: Callable[[Message], Any]) -> Any:
     """What `write` gives for the message: an object, or a list of them."""
     written = message.written
-    if protocol not in written:
-        wire = write(message)
-        written[protocol] = Written(wire) if isinstance(wire, dict) else [*map(Written, wire)]
+    if protocol in written:
+        return written[protocol]
+    wire = write(message)
+    if sum([len(piece) for part in message.parts for piece in part.pieces]) > _LONGEST_KEPT:
+        return wire
+    written[protocol] = Written(wire) if isinstance(wire, dict) else [*map(Written, wire)]
     return written[protocol]
 
 

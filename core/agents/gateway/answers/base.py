@@ -4,12 +4,12 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import orjson
 
-from misstep.models.protocols.base import Json, Protocol, Read
-from misstep.records import Action, Message, Request
+from misstep.agents.gateway.request_reader import RequestReader
+from misstep.models.protocols.base import Json, Protocol
+from misstep.records import Action, Request
 from misstep.records.errors import InputError, RunError
 from misstep.records.ids import digest
 
@@ -18,7 +18,6 @@ _NOT_FORWARDED = frozenset(
     {"model", "stream", "stream_options", "seed", "n", "user", "metadata", "client_metadata", "store"}
 )
 _LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
-_BEGINNING = 1024
 
 
 @dataclass(slots=True)
@@ -29,17 +28,7 @@ class Stored:
     histories: dict[str, tuple[str | None, list[Json]]] = field(default_factory=dict)
     """By a response's id: the response before it, and the items since."""
     items: dict[str, Json] = field(default_factory=dict)
-    _messages: dict[tuple[Read, bytes], tuple[bytes, Message]] = field(default_factory=dict)
-    """By how their JSON begins, so that a message which grows takes the place of its shorter self."""
-
-    def read_once(self, read: Read, wire: Any) -> Message:
-        """Each request repeats its history, and to compare a message costs far less than to read it."""
-        whole = orjson.dumps(wire)
-        key = read, whole[:_BEGINNING]
-        known = self._messages.get(key)
-        if known is None or known[0] != whole:
-            known = self._messages[key] = whole, read(wire)
-        return known[1]
+    requests: RequestReader = field(default_factory=RequestReader)
 
 
 class Answer(ABC):
@@ -80,7 +69,7 @@ class Answer(ABC):
 
     def _read(self) -> Request:
         fields = {k: v for k, v in self.body.items() if k not in _NOT_FORWARDED and v is not None}
-        request = self.protocol.read_request(self.forwarded(fields), self.stored.read_once)
+        request = self.stored.requests.read(self.protocol, self.forwarded(fields))
         set_by = next((f"{name} in your system's request" for name in _LIMITS if name in fields), "")
         return Request(request.messages, replace(request.options, limit_set_by=set_by))
 
