@@ -24,11 +24,12 @@ def agents(task: "misstep.TaskView", base_url: str) -> str:
 
 
 def system() -> "misstep.System":
-    return misstep.System(agents, model={"url": URL, "model": "sim"}, grader="numeric", tools="live")
+    model = {"url": URL, "model": "sim"}
+    return misstep.System(agents, model=model, grader="numeric", tools="live", max_steps=2 * STEPS)
 
 
 def run() -> None:
-    system().run(misstep.Task("t", "Task 0 is easy.", "42"))
+    assert system().run(misstep.Task("t", "Task 0 is easy.", "42")).outcome == "success"
 
 
 def save_failure() -> None:

@@ -30,10 +30,11 @@ _SUSPECTS = f"""
         SELECT coalesce(fault, 'imported') AS fault, question, steps[decisive_step + 1] AS step FROM failures
         WHERE {{marked}} AND steps[decisive_step + 1].kind <> 'tool_result'
     ), used AS (
-        SELECT fault, question, unnest(tokens(step)) AS token FROM injected
+        SELECT fault, question, unnest(list_filter(tokens, lambda t: NOT list_contains(asked, t))) AS token
+        FROM (SELECT fault, question, tokens(step) AS tokens,
+            regexp_extract_all(question, '[\\pL\\pN_]+') AS asked FROM injected)
     ), counted AS (
         SELECT token, fault, count(*) AS steps, count(DISTINCT question) AS tasks FROM used
-        WHERE NOT list_contains(regexp_extract_all(question, '[\\pL\\pN_]+'), token)
         GROUP BY GROUPING SETS ((token, fault), (token))
     )
     SELECT token, fault, steps, tasks FROM counted c WHERE tasks >= {MARKER_TASKS} AND steps >= if(
