@@ -18,6 +18,8 @@ from misstep.execution.worker import Report, Setup
 from misstep.execution.worker_process import Driver
 from misstep.storage.journal import Journal
 
+_READ_SPENDING_EVERY = 1.0
+
 
 class OnRay:
     """All variants must lie in one folder."""
@@ -45,7 +47,7 @@ class OnRay:
     async def start(self, journal: Journal) -> None:
         modules = user_modules(self._variants[0].folder) if self._recipe.ray.address else []
         self._ray = ray = self._held.enter_context(connected(self._recipe.ray, modules, self._variables()))
-        self._left = remaining_budget(self._recipe, journal)
+        self._journal, self._left = journal, remaining_budget(self._recipe, journal)
         driver = Driver(ray, journal, partial(read_blobs, journal, self._snapshots))
         for variant, engines in zip(self._variants, self._engines, strict=True):
             setup, spent = partial(self._setup, variant, engines), partial(self._spent, variant)
@@ -58,7 +60,7 @@ class OnRay:
         self._up.set()
         self._progress.began = time.monotonic()
         keeping = [engines.keep_running() for engines in self._engines]
-        await asyncio.gather(*keeping, *(crew.serve() for crew in self._crews))
+        await asyncio.gather(self._count_other_runs(), *keeping, *(crew.serve() for crew in self._crews))
 
     async def run(self, job: Job) -> Any:
         await self._up.wait()
@@ -72,6 +74,19 @@ class OnRay:
         for engines in self._engines:
             await engines.stop()
         self._held.close()
+
+    async def _count_other_runs(self) -> None:
+        """Runs that share the output folder share its budget. The journal has what they all spend.
+
+        Several variants have a journal of their own, which does not say whose prices a call had.
+        """
+        while len(self._variants) == 1:
+            await asyncio.sleep(_READ_SPENDING_EVERY)
+            left = remaining_budget(self._recipe, self._journal)
+            for crew in self._crews:
+                for share in crew.shares:
+                    share.note_spending(self._left, left)
+            self._left = left
 
     def _variables(self) -> dict[str, str]:
         """Ray's uvloop saves CPU, but users' code may need asyncio's own loop, as stdio MCP clients do."""

@@ -49,6 +49,13 @@ class Share:
         if load.allowance == self.number:
             self.held = dict(load.held)
 
+    def note_spending(self, before: Budget, after: Budget) -> None:
+        """Something else has lowered the budget. A limit that is not set stays infinite."""
+        if after.tokens < before.tokens:
+            self.unannounced.tokens -= before.tokens - after.tokens
+        if after.money < before.money:
+            self.unannounced.money -= before.money - after.money
+
     def allowance(self, slots: dict[str, int], has_budget: bool) -> Allowance | None:
         """None if the worker has nothing new to learn."""
         spent = (-self.unannounced.tokens, -self.unannounced.money)

@@ -9,6 +9,7 @@ from misstep.records import Step, Task
 from misstep.records.errors import InputError
 from misstep.release.release import Release, no_failures
 from misstep.release.sql import rows_of, splits_named, task_of
+from misstep.storage.location import url_in
 
 _COLUMNS = "id, domain, task_id, question, gold_answer, final_answer, steps, origin, split"
 # Leaving out the unresolved would measure a retry only on the runs that one repair is known to rescue.
@@ -49,6 +50,8 @@ class Diagnosis:
 
 def is_release(path: Path) -> bool:
     """A folder of traces may have a manifest of its own, so a release's card is looked for too."""
+    if url_in(path):
+        return True
     return any(
         (folder / "manifest.json").is_file()
         and ((folder / "data").is_dir() or (folder / "README.md").is_file())

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from misstep.execution.isolation import Turns
 from misstep.execution.sharing import Load, Share, deal, fair_shares
+from misstep.models.caller import Budget
 from support import sums
 from support.cli import manifest, misstep, write_recipe
 from support.server import ScriptedServer
@@ -54,6 +55,13 @@ def test_the_limit_holds_however_late_allowances_arrive(events):
             for event in ("hear", "end", "report"):
                 happen(index, event, 20)
     assert sum(w["calls"] for w in workers) == min(10, sum(w["wanted"] for w in workers))
+
+
+def test_a_worker_is_told_once_what_another_run_has_spent():
+    share = Share.empty(["m"])
+    share.note_spending(Budget(tokens=100), Budget(tokens=70))
+    assert share.allowance({"m": 0}, has_budget=True).spent_elsewhere == (30, 0)
+    assert share.allowance({"m": 0}, has_budget=True) is None
 
 
 def test_suspected_jobs_run_apart_from_all_others_and_the_smallest_group_first():
