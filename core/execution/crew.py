@@ -121,12 +121,14 @@ class Crew:
     async def _choose(self, job: Job) -> WorkerHandle:
         # Episodes that share outside state must all pass one worker's gate.
         only_first = self._variant.recipe.domains[job.domain].max_parallel
-        while True:
+        while not self._closed:
             workers = self._workers[:1] if only_first else self._workers
             expected = [worker for worker in workers if worker.expected]
             if expected:
                 return min(expected, key=lambda worker: worker.jobs)
             await self._change.wait()
+        # The pool is about to cancel this job. An event takes quadratic time to lose many waiters.
+        return await asyncio.Future[WorkerHandle]()
 
     async def _attempt(self, job: Job, worker: WorkerHandle, group: Group) -> tuple[Any, bool]:
         """The result, and whether the job was run by itself."""

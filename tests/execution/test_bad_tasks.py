@@ -10,9 +10,10 @@ from support.processes import started, wait_for
 from support.server import ScriptedServer
 
 GRADER = """
-import os, time
+import asyncio, os, time
 
 async def grade(task, answer):
+    assert type(asyncio.get_running_loop()).__module__.startswith("asyncio")
     if task.id == "003" and {when}:
         {harm}
     return answer.rstrip(".").endswith(task.answer)
