@@ -120,8 +120,8 @@ def _without_monitors() -> AbstractContextManager[object]:
     """One serves the autoscaler, and one forwards logs. Only `ray start` offers these settings."""
     from ray._private import parameter
 
-    without = partial(parameter.RayParams, no_monitor=True, include_log_monitor=False)
-    return _replaced(parameter, "RayParams", without)
+    settings: dict[str, Any] = {"no_monitor": True, "include_log_monitor": False}
+    return _replaced(parameter, "RayParams", partial(parameter.RayParams, **settings))
 
 
 @contextmanager

@@ -149,7 +149,9 @@ class Crew:
 
     def _grow(self) -> None:
         while len(self._workers) < self._wanted() and not self._closed:
-            essential = bool(self._variant.recipe.ray.address) and not self._workers
+            # A private Ray has a core for each worker, unless its container is allowed less than one.
+            may_lack_cores = bool(self._variant.recipe.ray.address or not self._nodes)
+            essential = may_lack_cores and not self._workers
             self._workers.append(WorkerHandle(self._driver, self, self._progress.say, essential))
 
     async def _dismiss_one(self) -> None:

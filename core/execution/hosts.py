@@ -112,12 +112,12 @@ class Replicas:
 
         self._load[index] += 1
         try:
-            result: Action | Exception
-            result, used = await self._hosts[index].complete.remote(request, seed)
+            answer: tuple[Action | Exception, Usage] = await self._hosts[index].complete.remote(request, seed)
         except RayActorError:
             return ReplicaDown()
         finally:
             self._load[index] -= 1
+        result, used = answer
         usage.add(used)
         return result
 

@@ -29,7 +29,9 @@ class Actor:
         self.results, self.mails, self.stopped = {}, 0, False
         for name in ("set_up", "receive", "report"):
             method = getattr(self, name)
-            setattr(self, name, SimpleNamespace(remote=lambda *given, m=method: asyncio.create_task(m(*given))))
+            setattr(
+                self, name, SimpleNamespace(remote=lambda *given, m=method: asyncio.create_task(m(*given)))
+            )
 
     async def set_up(self, setup):
         self.placed = await self.cores.acquire()
@@ -122,4 +124,6 @@ def test_a_job_that_blocks_its_worker_is_found_and_the_others_finish(tmp_path, m
 
     first, blocked, last = asyncio.run(build())
     assert (first, last) == ("a", "b") and isinstance(blocked, JobKilled)
-    assert str(blocked) == "its worker was blocked for 0.3 s, also when it ran the rollouts of task block alone"
+    assert (
+        str(blocked) == "its worker was blocked for 0.3 s, also when it ran the rollouts of task block alone"
+    )
