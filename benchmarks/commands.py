@@ -11,6 +11,7 @@ Each figure is of a whole process, with its imports. CPU is that of all its proc
 """
 
 import argparse
+import compileall
 import json
 import os
 import random
@@ -32,6 +33,8 @@ from typing import Any
 
 import psutil
 from simulated_server import SLOTS, reply_to, serve, simulated_server
+
+import misstep
 
 HERE = Path(__file__).resolve().parent
 SIZES = {"small": 1, "large": 100}
@@ -235,6 +238,7 @@ def main() -> None:
     names = given.names or list(CASES)
     if not find_spec("torch"):
         names = [name for name in names if name not in ("train", "diagnose")]
+    compileall.compile_dir(Path(misstep.__file__).parent, quiet=1)
     with tempfile.TemporaryDirectory() as scratch, simulated_server(0, __file__) as url:
         root = (given.folder or Path(scratch)).resolve()
         columns = [run_size(names, root / size, url, SIZES[size]) for size in given.sizes]

@@ -10,6 +10,7 @@ import typer
 from misstep.execution.gc_settings import skip_last_collection
 from misstep.models.telemetry import turn_off_telemetry
 from misstep.records.errors import MisstepError, hiding_keys
+from misstep.validators import suite_process
 
 app = typer.Typer(
     help="Build datasets of LLM agent failures, with labels confirmed by replay.",
@@ -41,6 +42,8 @@ _COMMANDS = {
     "train": "Train a tracer on a release.",
     "diagnose": "Name the agent, step and reason of failed runs.",
 }
+_VALIDATING = {"validate", "publish", "import"}
+"""These wait for Great Expectations, so it starts to load before anything else does."""
 for _name, _summary in _COMMANDS.items():
     _command = getattr(import_module(f"{__name__}.{_name}"), _name)
     app.command(_name.rstrip("_"), short_help=_summary)(_command)
@@ -55,6 +58,8 @@ def prepare_process() -> None:
 
 def main() -> None:
     prepare_process()
+    if _VALIDATING.intersection(sys.argv[1:2]):
+        suite_process.start()
     try:
         with hiding_keys():
             app()

@@ -34,9 +34,6 @@ def import_(
     split: Annotated[str | None, typer.Option(metavar="S", help="Of the Hub dataset.")] = None,
 ) -> None:
     """Read other systems' traces into a release. Importing into the same DIR again adds to it."""
-    from misstep.validators import suite_process
-
-    suite_process.start()
     from misstep.storage.mirror import editing
 
     located, hub = _located([*map(str, paths)])

@@ -25,9 +25,6 @@ def publish(
     ] = False,
 ) -> None:
     """Validate a release and put it on the Hugging Face Hub, or at an fsspec URL."""
-    from misstep.validators import suite_process
-
-    suite_process.start()
     from misstep.release.release import Release
     from misstep.validators.release import publish_if_valid
 

@@ -6,9 +6,6 @@ from misstep.records.errors import MisstepError
 
 def validate(release: ReleaseArgument) -> None:
     """Run a build's checks on a release: files, expectations, integrity, leakage and secrets."""
-    from misstep.validators import suite_process
-
-    suite_process.start()
     from misstep.release.release import Release
     from misstep.validators import release as checks
 
