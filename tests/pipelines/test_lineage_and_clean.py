@@ -3,14 +3,13 @@
 import contextvars
 import json
 import shutil
-import sqlite3
-from contextlib import closing
 
 import dagster as dg
 import pytest
 
 from misstep.labelling.stages import STAGES
 from misstep.pipelines import definitions
+from misstep.storage.journal import values_in
 from support import sums
 from support.cli import contents, manifest, misstep, write_recipe
 from support.processes import started, wait_for
@@ -95,8 +94,7 @@ def test_a_sensor_marks_just_the_stale_stages_until_the_recipe_is_put_back(copy)
 
 def test_clean_removes_a_dropped_domain_and_old_releases_and_keeps_the_rest(built, copy):
     def calls():
-        with closing(sqlite3.connect(out / "journal.sqlite")) as journal:
-            return journal.execute("SELECT count(*) FROM calls").fetchone()[0]
+        return len([*values_in(out / "journal.sqlite", "calls", "key")])
 
     out, command = copy / "out", ("clean", copy / "recipe.yaml", "--out", copy / "out")
     edit(copy / "recipe.yaml", lambda data: data["domains"].pop("more"))

@@ -11,12 +11,15 @@ import dagster as dg
 import pytest
 
 from misstep import InputError, Release
+from misstep.assets.names import Names
 from misstep.execution.build import Build
+from misstep.pipelines import definitions
 from misstep.pipelines.cli.clean import clean
 from misstep.pipelines.cli.status import status
+from misstep.pipelines.jobs import Jobs
 from misstep.pipelines.projects import load_project
+from misstep.pipelines.resources import BuildResource
 from misstep.pipelines.schedules import next_batch_schedule
-from misstep.pipelines.sensors import sensors
 from misstep.release.assemble import assemble, promote
 from misstep.storage import cleaning
 from misstep.storage.journal import Journal
@@ -306,14 +309,15 @@ def test_commands_that_only_read_say_that_a_folder_is_unmigrated_and_leave_it_al
         with pytest.raises(InputError, match="nothing is removed"):
             clean(recipe, folder, dry_run=dry_run)
     with dg.instance_for_test() as instance:
-        for sensor in sensors(recipe, folder):
+        for sensor in definitions(recipe, folder).sensors:
             assert "migrates it" in sensor(dg.build_sensor_context(instance)).skip_message
     assert files_of(folder) == before
 
 
 def test_a_schedule_migrates_first_and_waits_for_a_choice(tmp_path):
     def tick(folder):
-        schedule = next_batch_schedule(folder / "recipe.yaml", folder, "0 3 * * *")
+        builds = BuildResource(recipe=str(folder / "recipe.yaml"), out=str(folder))
+        schedule = next_batch_schedule(Jobs(Names()), builds, "0 3 * * *", True)
         return schedule(dg.build_schedule_context(instance)).skip_message
 
     with dg.instance_for_test() as instance:

@@ -10,11 +10,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from misstep.assets.landing import hiding_secrets
+from misstep.assets.names import Names
+from misstep.assets.opening import opened
 from misstep.execution.build import Build
 from misstep.labelling.job import RecipeDomain
 from misstep.models.journalling import JournalBatch
 from misstep.pipelines.projects import load_project
+from misstep.pipelines.resources import OpenBuild
 from misstep.records.compression import to_bytes
 from misstep.records.errors import InputError
 from misstep.release.assemble import latest, up_to_date
@@ -138,16 +140,16 @@ def test_a_private_key_is_hidden_where_it_lies_across_the_pieces_of_a_tape(tmp_p
 
 
 def test_dagster_logs_an_error_without_the_earlier_secret(folder):
-    @dg.asset
-    @hiding_secrets
-    def failing(context: dg.AssetExecutionContext, build: dg.ResourceParam[Build]):
-        yield dg.MaterializeResult(metadata={"number": int(SECRET)})
+    @dg.asset(required_resource_keys={"build"})
+    def failing(context):
+        with opened(context, Names()):
+            yield dg.MaterializeResult(metadata={"number": int(SECRET)})
 
     build, instance = (
         Build(load_project(folder / "recipe.yaml"), folder / "out"),
         dg.DagsterInstance.ephemeral(),
     )
-    resources = {"build": dg.ResourceDefinition.hardcoded_resource(build)}
+    resources = {"build": OpenBuild(build)}
     result = dg.materialize([failing], instance=instance, resources=resources, raise_on_error=False)
     logged = str(instance.all_logs(result.run_id))
     assert "with base 10" in logged and "[key]" in logged and TELLING not in logged

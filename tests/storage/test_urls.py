@@ -1,6 +1,9 @@
 """An output folder on a loopback S3 server. Each machine is a cache folder of its own."""
 
+import asyncio
+import math
 import shutil
+import time
 
 import pytest
 from moto.server import ThreadedMotoServer
@@ -13,7 +16,7 @@ from misstep.pipelines.cli import app
 from misstep.pipelines.projects import load_project
 from misstep.records.errors import InputError, MisstepError
 from misstep.release.assemble import assemble, promote
-from misstep.storage import cleaning, lock
+from misstep.storage import cleaning, lock, mirror
 from misstep.storage.location import as_text, out_folder, remote_of
 from misstep.storage.state import State
 from support import sums
@@ -26,6 +29,7 @@ from support.server import ScriptedServer
 from support.stored import copy_of
 
 FIRST = Partition("sums", 0)
+SLOTS = 4
 
 
 @pytest.fixture
@@ -136,18 +140,34 @@ def test_a_run_that_has_lost_its_lease_lands_nothing(url, tmp_path, monkeypatch)
 
 @pytest.mark.slow
 def test_a_machine_with_an_empty_disk_carries_on_after_a_kill(s3, url, machine, tmp_path):
-    with ScriptedServer(sums.script, latency=0.05) as server:
-        recipe = write_recipe(tmp_path, server.url, 6, {"concurrency": 4}, batch_size=3)
+    def paid_for():
+        machine("watcher")
+        build = Build(project, out_folder(url))
+        return sum(usage.calls for usage in build.spending().values())
+
+    async def script(body):
+        number = len(server.requests)
+        while number > stall_after:
+            await asyncio.sleep(0.05)
+        return sums.script(body)
+
+    stall_after = math.inf
+    with ScriptedServer(script) as server:
+        recipe = write_recipe(tmp_path, server.url, 4, {"concurrency": SLOTS}, batch_size=2)
+        project = load_project(recipe)
         misstep("build", recipe, "--out", tmp_path / "local")
         whole = len(server.requests)
         server.requests.clear()
+        server.open_questions, stall_after = 0, whole // 2
         with started("build", recipe, "--out", url, log=tmp_path / "log") as build:
-            wait_for(lambda: len(server.requests) > whole / 2)
+            wait_for(lambda: len(server.requests) == stall_after + SLOTS)
+            wait_for(lambda: paid_for() >= stall_after + server.open_questions)
+            time.sleep(2 * mirror.SEND_EVERY)
             build.kill()
         machine("second")
+        stall_after = math.inf
         assert f"Release: {url}/latest" in misstep("build", recipe, "--out", url).stdout
-        print(whole, len(server.requests))
-        assert whole <= len(server.requests) < whole * 1.25
+        assert len(server.requests) == whole + SLOTS
     machine("third")
     misstep("validate", f"{url}/latest")
     assert contents(Release.open(url).path) == contents(tmp_path / "local" / "latest")
