@@ -29,17 +29,14 @@ Rule = tuple[str, dict[str, Any]]
 class _Process:
     def __init__(self) -> None:
         turn_off_telemetry()
-        variables = os.environ | {
-            "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
-            "OPENBLAS_NUM_THREADS": "1",
-        }
+        variables = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
         # With the mark it would be taken for one of Ray's processes.
         variables.pop(MARK, None)
         self._held = ExitStack()
         self._errors = self._held.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self.child = self._held.enter_context(
             subprocess.Popen(
-                [sys.executable, "-P", Path(__file__).with_name("suite_runner.py")],
+                [sys.executable, "-P", Path(__file__).with_name("suite_runner.py"), *sys.path],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._errors,

@@ -91,6 +91,8 @@ def _lean_runner() -> Runner:
 
 def _serve() -> None:
     """Answers until standard input closes, which it does however the parent ends."""
+    # The parent's path comes last, since it may begin with a user's folder that has a `secrets.py`.
+    sys.path += sys.argv[1:]
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     warnings.simplefilter("ignore")

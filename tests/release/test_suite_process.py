@@ -28,7 +28,9 @@ def test_each_thread_gets_its_own_verdict():
         assert list(pool.map(lambda n: verdict(7, n), [7, 8] * 4)) == [TWICE, []] * 4
 
 
-def test_a_crash_is_an_error_that_names_its_cause_and_the_next_suite_runs():
+def test_a_crash_is_an_error_that_names_its_cause_and_the_next_suite_runs(tmp_path, monkeypatch):
+    (tmp_path / "marshmallow.py").write_text("raise SystemExit('a module of the user')")
+    monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(MisstepError, match=r"ended before its verdict.*ExpectNothing"):
         unmet("t", [("ExpectNothing", {"column": "id"})], [pa.table({"id": [1]})])
     assert verdict(7, 7) == TWICE
