@@ -69,14 +69,18 @@ def _adapter(record: type) -> TypeAdapter[Any]:
 
 
 def to_rows(record: type, records: Sequence[Any]) -> list[Row]:
+    if not records:
+        return []
     if record is Run:
         return [{name: getattr(run, name) for name in _RUN_FIELDS} | pack_tape(run.tape) for run in records]
-    rows: list[Row] = _adapter(record).dump_python(list(records))
+    rows: list[Row] = _adapter(record).serializer.to_python(list(records))
     return rows
 
 
 def from_rows(record: type, rows: Sequence[Row]) -> list[Any]:
+    if not rows:
+        return []
     if record is Run:
         return [Run(**{name: row[name] for name in _RUN_FIELDS}, tape=unpack_tape(row)) for row in rows]
-    records: list[Any] = _adapter(record).validate_python(rows)
+    records: list[Any] = _adapter(record).validator.validate_python(rows)
     return records
