@@ -17,7 +17,7 @@ from misstep.models.caller import Alias, Caller
 from misstep.models.keys import CallKeys
 from misstep.models.tokens import check_growth
 from misstep.records import Action, Encoding, Kind, Request, Role, Task
-from misstep.records.tape import Tape
+from misstep.records.tape import FinishedTape, Tape
 from misstep.tools.base import ToolContext
 
 
@@ -58,7 +58,7 @@ class Episode:
         tape = self.recorder.entries
         if tape and self.snapshots:
             tape[0] = replace(tape[0], opening_snapshot=self.snapshots.opening)
-        return tuple(tape)
+        return FinishedTape(tape)
 
     @property
     def environment(self) -> OpenEnvironment | None:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from misstep.models.usage import Spending, Usage
+from misstep.records.pickling import ByFields
 
 _REMEMBERED = 200_000
 # A run's replays all ask for the same blobs.
@@ -33,7 +34,7 @@ class JournalBatch:
 
 
 @dataclass(frozen=True, slots=True)
-class Scope:
+class Scope(ByFields):
     """Names the part of the journal that one job reads and writes: one stage of one task."""
 
     name: str = ""

@@ -5,6 +5,7 @@ from typing import Literal
 
 from misstep.records.errors import ErrorKind
 from misstep.records.messages import Action
+from misstep.records.pickling import ByFields
 from misstep.records.runs import Outcome
 
 Arm = Literal["faulty", "fixed", "resampled"]
@@ -39,7 +40,7 @@ FAILED_CONTROL: dict[Control, Unresolved] = {
 
 
 @dataclass(frozen=True, slots=True)
-class Replay:
+class Replay(ByFields):
     """One continuation of a failed run from one of its steps."""
 
     task_id: str
@@ -63,7 +64,7 @@ class Replay:
 
 
 @dataclass(frozen=True, slots=True)
-class Tally:
+class Tally(ByFields):
     """The two arms of a trial. Replays that ended in an error are not counted."""
 
     faulty_successes: int
@@ -81,7 +82,7 @@ class Tally:
 
 
 @dataclass(frozen=True, slots=True)
-class Chance:
+class Chance(ByFields):
     """How many of the replays from just before a step succeeded."""
 
     step: int
@@ -90,14 +91,14 @@ class Chance:
 
 
 @dataclass(frozen=True, slots=True)
-class Drop:
+class Drop(ByFields):
     step: int
     before: float
     after: float
 
 
 @dataclass(frozen=True, slots=True)
-class Mistake:
+class Mistake(ByFields):
     """A step at which a trial told the run's own action from a fixed one."""
 
     step: int
@@ -111,7 +112,7 @@ class Mistake:
 
 
 @dataclass(frozen=True, slots=True)
-class Planted:
+class Planted(ByFields):
     """The fault that an injected run failed from. It is yet to be confirmed."""
 
     task_id: str
@@ -125,7 +126,7 @@ class Planted:
 
 
 @dataclass(frozen=True, slots=True)
-class Confirmed:
+class Confirmed(ByFields):
     """A failed run whose decisive mistake is proven."""
 
     task_id: str
@@ -137,7 +138,7 @@ class Confirmed:
 
 
 @dataclass(frozen=True, slots=True)
-class Unsettled:
+class Unsettled(ByFields):
     """A failed run that replay gave no label."""
 
     task_id: str
@@ -148,7 +149,7 @@ class Unsettled:
 
 
 @dataclass(frozen=True, slots=True)
-class SourceLabel:
+class SourceLabel(ByFields):
     """The label that an imported run came with."""
 
     task_id: str
@@ -159,7 +160,7 @@ class SourceLabel:
 
 
 @dataclass(frozen=True, slots=True)
-class Reviewed:
+class Reviewed(ByFields):
     """A step that a review named, once replay has confirmed it."""
 
     task_id: str
@@ -168,7 +169,7 @@ class Reviewed:
 
 
 @dataclass(frozen=True, slots=True)
-class Explanation:
+class Explanation(ByFields):
     """What a model said of a confirmed step. It is no evidence, and its errors are not those of a run."""
 
     task_id: str
@@ -182,7 +183,7 @@ class Explanation:
 
 
 @dataclass(frozen=True, slots=True)
-class Hint:
+class Hint(ByFields):
     source: str
     position: int
     """Among the run's model steps."""
@@ -190,7 +191,7 @@ class Hint:
 
 
 @dataclass(frozen=True, slots=True)
-class Searched:
+class Searched(ByFields):
     """One search up to its first candidate. Later searches learn their priors from these."""
 
     task_id: str
@@ -207,7 +208,7 @@ class Searched:
 
 
 @dataclass(frozen=True, slots=True)
-class Attempt:
+class Attempt(ByFields):
     """One try at planting a fault, kept so that each fault's yield can be reported."""
 
     task_id: str
@@ -221,7 +222,7 @@ class Attempt:
 
 
 @dataclass(frozen=True, slots=True)
-class Vote:
+class Vote(ByFields):
     """One judge's opinion of one failed run. A vote without a step is an abstention."""
 
     task_id: str
@@ -240,7 +241,7 @@ class Vote:
 
 
 @dataclass(frozen=True, slots=True)
-class Check:
+class Check(ByFields):
     """What one control found on one task."""
 
     task_id: str

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields
+from functools import cached_property
 from operator import attrgetter, itemgetter
 from typing import Any, TypedDict
 
@@ -134,29 +135,44 @@ class MessagePool:
         return part if pieces == part.pieces else Part(part.kind, pieces, part.id, part.name)
 
 
+class FinishedTape(tuple[Entry, ...]):
+    """A tape that is packed only once, however often it is stored or sent to another process."""
+
+    @cached_property
+    def packed(self) -> Row:
+        return _Packer(self, None).columns()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return unpack_tape, (self.packed,)
+
+
 def pack_tape(tape: Tape, clean: Callable[[str], str] | None = None) -> Row:
     """The columns `tape`, `messages`, `texts` and `options`. docs/release.md describes them.
 
-    `clean` is given each text that lies in several pieces, whole.
+    `clean` is given each text that lies in several pieces, whole. The columns must not be changed in place.
     """
-    packer = _Packer(tape, clean)
-    entries = [*map(packer.entry_row, tape)]
-    options = [*map(_options_row, packer.options)]
-    return {"tape": entries, "messages": packer.messages, "texts": packer.texts, "options": options}
+    if isinstance(tape, FinishedTape) and not clean:
+        return dict(tape.packed)
+    return _Packer(tape, clean).columns()
 
 
 class _Packer:
     def __init__(self, tape: Tape, clean: Callable[[str], str] | None) -> None:
-        self.messages: list[Row] = []
-        self.texts: list[str] = []
-        self.options: dict[Options, int] = {}
-        self._clean = clean
+        self._messages: list[Row] = []
+        self._texts: list[str] = []
+        self._options: dict[Options, int] = {}
+        self._tape, self._clean = tape, clean
         taped = [text for entry in tape for text in _texts_of(entry.action)]
         self._text_numbers = dict(zip(reversed(taped), range(-len(taped), 0), strict=True))
         self._message_numbers: dict[object, int] = {}
         self._previous: dict[str, tuple[Message, ...]] = {}
 
-    def entry_row(self, entry: Entry) -> Row:
+    def columns(self) -> Row:
+        entries = [*map(self._entry_row, self._tape)]
+        options = [*map(_options_row, self._options)]
+        return {"tape": entries, "messages": self._messages, "texts": self._texts, "options": options}
+
+    def _entry_row(self, entry: Entry) -> Row:
         row = dict(zip(_COPIED, _copied_values(entry), strict=True))
         row["action"] = action_row(entry.action)
         row["request"] = entry.request and self._request_row(entry.agent, entry.request)
@@ -169,14 +185,14 @@ class _Packer:
                 break
             kept += 1
         self._previous[agent] = request.messages
-        at = self.options.setdefault(request.options, len(self.options))
+        at = self._options.setdefault(request.options, len(self._options))
         return {"options": at, "kept": kept, "added": [*map(self._message_number, request.messages[kept:])]}
 
     def _message_number(self, message: Message) -> int:
-        number = self._message_numbers.setdefault(_content(message), len(self.messages))
-        if number == len(self.messages):
+        number = self._message_numbers.setdefault(_content(message), len(self._messages))
+        if number == len(self._messages):
             parts, provider = [*map(self._part_row, message.parts)], _provider_row(message.provider)
-            self.messages.append({"role": message.role, "parts": parts, "provider": provider})
+            self._messages.append({"role": message.role, "parts": parts, "provider": provider})
         return number
 
     def _part_row(self, part: Part) -> Row:
@@ -187,9 +203,9 @@ class _Packer:
         return {"kind": part.kind, "id": part.id, "name": part.name, "pieces": numbers}
 
     def _text_number(self, piece: str) -> int:
-        number = self._text_numbers.setdefault(piece, len(self.texts))
-        if number == len(self.texts):
-            self.texts.append(piece)
+        number = self._text_numbers.setdefault(piece, len(self._texts))
+        if number == len(self._texts):
+            self._texts.append(piece)
         return number
 
 
@@ -214,7 +230,9 @@ def unpack_tape(row: Mapping[str, Any]) -> Tape:
             request = Request(own, options[asked["options"]])
         agent, kind, *rest = _stored_values(entry)
         tape.append(Entry(agent, kind, action, request, *rest))
-    return tuple(tape)
+    finished = FinishedTape(tape)
+    finished.packed = {name: row[name] for name in PackedTape.__annotations__}
+    return finished
 
 
 def _message_of(row: Row, texts: list[str]) -> Message:

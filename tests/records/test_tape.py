@@ -1,5 +1,6 @@
 """A tape holds each text once, and gives back what was put on it."""
 
+import pickle
 import random
 from dataclasses import replace
 
@@ -13,7 +14,7 @@ from misstep.records import Action, Entry, Message, Request, Run, ToolCall
 from misstep.records.compression import from_bytes, to_bytes
 from misstep.records.messages import Finish
 from misstep.records.schemas import from_rows, to_rows
-from misstep.records.tape import MessagePool, pack_tape, unpack_tape
+from misstep.records.tape import FinishedTape, MessagePool, pack_tape, unpack_tape
 from support.ledger import play, team_with, with_code
 from support.runner import requests_of
 from support.systems import ask, chat
@@ -159,3 +160,14 @@ def test_a_taped_reply_keeps_its_reasoning_and_the_providers_fields(said):
     action = read_reply({"choices": [{"message": message}]}, Finish())
     taped = stored((Entry("a", "message", action, None),))[0].action
     assert write_message(taped.message) == message
+
+
+def test_a_run_is_the_same_after_it_has_been_sent_to_another_process():
+    request = read_request({"messages": [{"role": "user", "content": prose(0, 9000, 80), "name": "Ann"}]})
+    action = Action("Look.", (ToolCall("a", "look", "{}"),), finish=Finish("length", prompt_tokens=3))
+    entries = (Entry("a", "tool_call", action, MessagePool().shared(request), "m", 7, diff="+x"),)
+    for tape in (entries, FinishedTape(entries)):
+        run = Run("r", "t", "failure", "7", tape, "Wrong.")
+        sent = pickle.loads(pickle.dumps(run))
+        assert sent == run and sent.tape[0].action.finish == action.finish
+        assert pack_tape(sent.tape) == pack_tape(tuple(sent.tape)) == pack_tape(entries)
