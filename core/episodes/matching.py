@@ -114,9 +114,12 @@ class Matcher:
     def _masked(self, value: Any, found: list[str]) -> Any:
         if isinstance(value, str):
             text = self.scrub(value)
-            if not (self._with_ignored or _may_be_volatile(text)):
+            if self._with_ignored:
+                parts = [_without(self._with_ignored, text)]
+            elif _may_be_volatile(text):
+                parts = _without_bundled(text)
+            else:
                 return text
-            parts = [_without(self._with_ignored, text)] if self._with_ignored else _without_bundled(text)
             found += (each for _, values in parts for each in values)
             return "".join(masked for masked, _ in parts)
         if isinstance(value, list):

@@ -156,7 +156,9 @@ class Adapted:
 
     def _limit_to_raise(self, request: Request, limit: int) -> str:
         key = self._key_to_raise(request)
-        return f"{key}, which is {limit:,}" if limit else key
+        if limit:
+            return f"{key}, which is {limit:,}"
+        return key
 
     def _key_to_raise(self, request: Request) -> str:
         fields, extra = request.options.parsed, self._spec.extra

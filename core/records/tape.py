@@ -132,7 +132,9 @@ class MessagePool:
         text = part.text
         found = [text] if text in self._texts or 0 < len(text) <= _SHORTEST_PIECE else _PIECE.findall(text)
         pieces = tuple([self._texts.setdefault(piece, piece) for piece in found])
-        return part if pieces == part.pieces else Part(part.kind, pieces, part.id, part.name)
+        if pieces == part.pieces:
+            return part
+        return Part(part.kind, pieces, part.id, part.name)
 
 
 class FinishedTape(tuple[Entry, ...]):
@@ -264,7 +266,9 @@ def _texts_of(action: Action) -> tuple[str, ...]:
 
 
 def _provider_row(provider: Provider | None) -> Row | None:
-    return {"protocol": provider.protocol, "layout": provider.layout} if provider else None
+    if provider is None:
+        return None
+    return {"protocol": provider.protocol, "layout": provider.layout}
 
 
 def _provider_of(row: Row | None) -> Provider | None:

@@ -80,7 +80,8 @@ class TaskRunner:
             async with self._prepared(episode, episode.fork, keep_tape):
                 answer, grade = await self._answer(episode)
                 grade = grade or verdict or await self._grade(answer, episode)
-            outcome, feedback = "success" if grade.passed else "failure", grade.feedback
+            outcome = "success" if grade.passed else "failure"
+            feedback = grade.feedback
         except RunError as problem:
             feedback, error = problem.detail, problem.kind
         tape, at, action = episode.tape, episode.recorder.fork_step, None

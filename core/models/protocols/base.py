@@ -101,7 +101,10 @@ def written_once(message: Message, protocol: str, write: Callable[[Message], Any
     wire = write(message)
     if sum([len(piece) for part in message.parts for piece in part.pieces]) > _LONGEST_KEPT:
         return wire
-    written[protocol] = Written(wire) if isinstance(wire, dict) else [*map(Written, wire)]
+    if isinstance(wire, dict):
+        written[protocol] = Written(wire)
+    else:
+        written[protocol] = [*map(Written, wire)]
     return written[protocol]
 
 
@@ -178,7 +181,9 @@ def as_object(arguments: str) -> Json:
         value = orjson.loads(arguments or "{}")
     except ValueError:
         value = None
-    return value if isinstance(value, dict) else {"invalid_json": arguments}
+    if isinstance(value, dict):
+        return value
+    return {"invalid_json": arguments}
 
 
 def well_formed(arguments: Any) -> Any:

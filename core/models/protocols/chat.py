@@ -236,7 +236,9 @@ def _with_sound_calls(wire: Json) -> Json:
     if not calls:
         return wire
     sound = [*map(_sound_call, calls)]
-    return wire if sound == calls else wire | {"tool_calls": sound}
+    if sound == calls:
+        return wire
+    return wire | {"tool_calls": sound}
 
 
 def _sound_call(call: Json) -> Json:

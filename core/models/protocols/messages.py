@@ -265,7 +265,9 @@ def _only_signed(turn: Json) -> Json:
     if not isinstance(turn["content"], list):
         return turn
     signed = [block for block in turn["content"] if block.get("signature") != UNSIGNED]
-    return turn if signed == turn["content"] else turn | {"content": signed}
+    if signed == turn["content"]:
+        return turn
+    return turn | {"content": signed}
 
 
 def _drop_extra_cache_marks(body: Json) -> None:

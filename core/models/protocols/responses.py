@@ -102,7 +102,9 @@ def _read_message(items: list[Json]) -> Message:
 
 def _write_message(message: Message) -> Any:
     """Its items, or the request's fields that hold it."""
-    return as_it_came(message) if came_in(message, NAME) else list(_write_items(message))
+    if came_in(message, NAME):
+        return as_it_came(message)
+    return list(_write_items(message))
 
 
 def write_request(request: Request) -> Json:
