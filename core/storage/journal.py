@@ -67,9 +67,13 @@ class Journal:
         """What a job takes to its worker."""
         file = self._holder(scope.name)
         if file is None:
-            if scope.partition:
-                self._homes[scope.name] = self.first.path.with_suffix("") / f"{scope.partition}.sqlite"
+            if not scope.partition:
+                return {}
+            self._homes[scope.name] = self.first.path.with_suffix("") / f"{scope.partition}.sqlite"
             file = self.home(scope.name)
+            # Another run may have just left this partition.
+            if not file.rows("SELECT 1 FROM scopes WHERE scope = ?", (scope.name,)):
+                return {}
         found = dict(file.rows("SELECT key, result FROM tool_results WHERE scope = ?", (scope.name,)))
         finished = set()
         for key, version, stored in file.rows(_EPISODES, (scope.name, scope.code)):

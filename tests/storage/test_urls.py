@@ -3,6 +3,7 @@
 import asyncio
 import math
 import shutil
+import threading
 import time
 
 import pytest
@@ -146,12 +147,11 @@ def test_a_machine_with_an_empty_disk_carries_on_after_a_kill(s3, url, machine, 
         return sum(usage.calls for usage in build.spending().values())
 
     async def script(body):
-        number = len(server.requests)
-        while number > stall_after:
-            await asyncio.sleep(0.05)
+        if len(server.requests) > stall_after:
+            await asyncio.to_thread(killed.wait, 300)
         return sums.script(body)
 
-    stall_after = math.inf
+    stall_after, killed = math.inf, threading.Event()
     with ScriptedServer(script) as server:
         recipe = write_recipe(tmp_path, server.url, 4, {"concurrency": SLOTS}, batch_size=2)
         project = load_project(recipe)
@@ -165,7 +165,7 @@ def test_a_machine_with_an_empty_disk_carries_on_after_a_kill(s3, url, machine, 
             time.sleep(2 * mirror.SEND_EVERY)
             build.kill()
         machine("second")
-        stall_after = math.inf
+        killed.set()
         assert f"Release: {url}/latest" in misstep("build", recipe, "--out", url).stdout
         assert len(server.requests) == whole + SLOTS
     machine("third")
