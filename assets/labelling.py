@@ -34,6 +34,7 @@ STEP = "labelling"
 FAILURES_IN_A_ROW = 3
 _IN_ORDER = (tasks, rollouts, injections, votes, repairs, replays, labels)
 _BACKFILL = "dagster/backfill"
+_UNFINISHED = [dg.DagsterRunStatus[name] for name in ("NOT_STARTED", "QUEUED", "STARTING", "STARTED")]
 
 
 class LabellingConfig(dg.Config):
@@ -103,11 +104,11 @@ class _Step:
         return partitions
 
     def _rest_of_backfill(self) -> Iterator[str]:
-        """Dagster splits a backfill along one dimension. The first run does the work of the queued ones."""
+        """Dagster splits a backfill along one dimension. The first run to start does all of its work."""
         own, instance = self._context.run, self._context.instance
         if _BACKFILL not in own.tags:
             return
-        waiting = dg.RunsFilter(tags={_BACKFILL: own.tags[_BACKFILL]}, statuses=[dg.DagsterRunStatus.QUEUED])
+        waiting = dg.RunsFilter(tags={_BACKFILL: own.tags[_BACKFILL]}, statuses=_UNFINISHED)
         for run in instance.get_runs(waiting, ascending=True):
             if run.asset_selection == own.asset_selection and RANGE_START in run.tags:
                 span = dg.PartitionKeyRange(run.tags[RANGE_START], run.tags[RANGE_END])

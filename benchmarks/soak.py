@@ -37,10 +37,7 @@ from support.server import ScriptedServer, error
 
 BATCH, ADDED_TASKS, ADDED_FROM = 8, 24, 5000
 CALLS_A_SECOND, OUTAGE_SECONDS, STALLED_SECONDS = 10, 100, 900
-# These come after the tasks that searches learn from. Without one of those, later searches probe differently.
 CRASHING, HANGING = "083", "156"
-# The scripted model never says "Divide", so validation would rightly refuse `wrong_operator` as a marker.
-FAULTS = ["wrong_number", "dropped_constraint", "truncated_result", "empty_result"]
 EVENTS = {
     1: "kill_everything",
     6: "kill_worker",
@@ -80,7 +77,11 @@ class Model:
             self.refused += 1
             return error(429, "Rate limit reached")
         self._answered.append(time.monotonic())
-        return sums.script(body)
+        reply = sums.script(body)
+        # A word that only injected steps have is a marker, for which a release is rightly refused.
+        if reply[:8] == "Multiply" and "subtract" in reply and body["seed"] % 3 == 0:
+            return reply.replace("Multiply", "Divide")
+        return reply
 
 
 class Soak:
@@ -97,7 +98,6 @@ class Soak:
             {"concurrency": 16},
             {"team": "math", "grader": "mine:grade", "timeout": 5},
             batch_size=BATCH,
-            inject={"faults": FAULTS},
             schedule="* * * * *",
             publish={"repo": "org/soak"},
         )
@@ -208,11 +208,9 @@ def print_trend(soak: Soak) -> None:
     runs = open_instance(soak.out).get_run_records(ascending=True)
     build, release, batch = {}, {}, 0
     for record in (each for each in runs if each.dagster_run.is_success):
-        seconds, partition = (
-            record.end_time - record.start_time,
-            record.dagster_run.tags.get("dagster/partition"),
-        )
-        if partition is None:
+        seconds, run = record.end_time - record.start_time, record.dagster_run
+        partition = run.tags.get("dagster/partition", "")
+        if run.job_name == "cut_release":
             release[batch] = seconds
         elif partition.endswith("|sums"):
             build.setdefault(batch := int(partition.partition("|")[0]), seconds)

@@ -9,22 +9,12 @@ from misstep.labelling.judges.panel import opinion_of
 from misstep.labelling.project import Partition, Project
 from misstep.labelling.stages.base import StageOutput
 from misstep.records import Confirmed, Explanation, Mistake, Planted, Replay, Run, Task, Unsettled, Vote
+from misstep.records.funnel import FUNNEL
 from misstep.records.rows import BranchRow, Label, ReplayRow, RunRow, TapeRow, VoteRow, split_of
 from misstep.records.scrub import Scrubber
 from misstep.records.tape import pack_tape
 from misstep.search.chance import chances, drops
 
-FUNNEL = (
-    "tasks",
-    "rollouts",
-    "successes",
-    "natural_failures",
-    "duplicates",
-    "errors",
-    "unfinished",
-    "injected_failures",
-    "scrubbed_steps",
-)
 COUNTS = (*FUNNEL, "confirmed")
 
 
