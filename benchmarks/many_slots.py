@@ -57,6 +57,13 @@ def cpu_seconds(build: psutil.Process, url: str) -> Counter[str]:
     return spent
 
 
+def queued_seconds(build: psutil.Process) -> float:
+    """The longest that one thread of a worker has been ready to run and had no core. Linux counts it."""
+    workers = [process for kind, process in processes(build) if kind == "workers"]
+    files = [file for worker in workers for file in Path(f"/proc/{worker.pid}/task").glob("*/schedstat")]
+    return max((int(file.read_text().split()[1]) for file in files), default=0) / 1e9
+
+
 def watch(url: str, seconds: int) -> list[int]:
     """The slots in use, once a second."""
     in_use, end = [], time.monotonic() + seconds
@@ -73,13 +80,16 @@ def report(build: psutil.Popen, url: str, slots: int, seconds: int) -> None:
         time.sleep(0.2)
     filling = watch(url, seconds // 2)
     began, cpu, calls = time.monotonic(), cpu_seconds(build, url), facts_of(url, "load")["calls"]
+    queued = queued_seconds(build)
     in_use = watch(url, seconds // 2)
+    queued = queued_seconds(build) - queued
     span, cpu = time.monotonic() - began, cpu_seconds(build, url) - cpu
     calls = facts_of(url, "load")["calls"] - calls
     print(f"{slots:,} slots: {mean(in_use) / slots:.1%} busy, {calls / span:,.0f} calls a second")
     print("In use, every fifth reading:", *(filling + in_use)[::5])
     for kind, spent in cpu.most_common():
         print(f"{kind}: {spent / span:.2f} cores, {spent / calls * 1000:.2f} ms a call")
+    print(f"A worker waited for a core {queued / span:.0%} of the time")
     members = [process for _, process in processes(build)]
     memory = sum(process.memory_full_info().pss for process in members) / 2**20
     print(f"{memory:,.0f} MB; at most {max(process.num_fds() for process in members):,} open files a process")
