@@ -4,7 +4,7 @@ import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from misstep.labelling.job import RecipeRunner
 from misstep.models.caller import Budget
@@ -13,14 +13,17 @@ from misstep.recipe.models import ModelSpec
 from misstep.recipe.recipe import Recipe
 from misstep.records import Task
 from misstep.records.errors import MisstepError
-from misstep.storage.journal import Journal
+from misstep.records.pickling import ByFields
+
+if TYPE_CHECKING:  # A worker never opens the journal.
+    from misstep.storage.journal import Journal
 
 Blobs = dict[str, bytes | None]
 ReadBlobs = Callable[[list[str]], Blobs]
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class Job(ByFields):
     work: Callable[[RecipeRunner, Any], Awaitable[Any]]
     stage: str
     domain: str
@@ -66,7 +69,7 @@ class Executor(Protocol):
     def check(self) -> None:
         """Checks the models, and fetches their files."""
 
-    async def start(self, journal: Journal) -> None:
+    async def start(self, journal: "Journal") -> None:
         """Imports and connects to whatever the executor needs."""
 
     async def serve(self) -> None:
@@ -82,14 +85,14 @@ class Executor(Protocol):
         """Stops the engines and frees all the rest."""
 
 
-def remaining_budget(recipe: Recipe, journal: Journal) -> Budget:
+def remaining_budget(recipe: Recipe, journal: "Journal") -> Budget:
     left = Budget(recipe.budget.tokens or math.inf, recipe.budget.money or math.inf)
     for (model, _), usage in journal.spending().items():
         left.charge(recipe.models.get(model), usage)
     return left
 
 
-def read_blobs(journal: Journal, snapshots: ReadBlobs | None, names: list[str]) -> Blobs:
+def read_blobs(journal: "Journal", snapshots: ReadBlobs | None, names: list[str]) -> Blobs:
     """From the journal, or else from a release's snapshots."""
     found = journal.blobs(names)
     if snapshots:

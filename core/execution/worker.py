@@ -25,7 +25,7 @@ from misstep.user_code.stopping import any_stuck
 # After a result, a report waits this long for more.
 GATHER_FOR = 0.01
 # A full server loses nothing by a longer wait.
-GATHER_WITH_BACKLOG = 0.15
+PAUSES_WITH_BACKLOG = (0.02, 0.04, 0.08, 0.1)
 _OPEN_FILES = 65_536
 
 
@@ -122,10 +122,11 @@ class Worker:
             self._news.set()
 
     async def _gather(self) -> None:
-        for _ in range(round(GATHER_WITH_BACKLOG / GATHER_FOR)):
-            await asyncio.sleep(GATHER_FOR)
+        await asyncio.sleep(GATHER_FOR)
+        for pause in PAUSES_WITH_BACKLOG:
             if self._outbox.waiting or not self._has_backlog():
                 return
+            await asyncio.sleep(pause)
 
     def _has_backlog(self) -> bool:
         return any(model.slots.size and model.slots.backlog for model in self._models.by_name.values())
