@@ -148,10 +148,11 @@ def test_a_machine_with_an_empty_disk_carries_on_after_a_kill(s3, url, machine, 
 
     async def script(body):
         if len(server.requests) > stall_after:
+            stalled.append(body)
             await asyncio.to_thread(killed.wait, 300)
         return sums.script(body)
 
-    stall_after, killed = math.inf, threading.Event()
+    stall_after, stalled, killed = math.inf, [], threading.Event()
     with ScriptedServer(script) as server:
         recipe = write_recipe(tmp_path, server.url, 4, {"concurrency": SLOTS}, batch_size=2)
         project = load_project(recipe)
@@ -160,8 +161,8 @@ def test_a_machine_with_an_empty_disk_carries_on_after_a_kill(s3, url, machine, 
         server.requests.clear()
         server.open_questions, stall_after = 0, whole // 2
         with started("build", recipe, "--out", url, log=tmp_path / "log") as build:
-            wait_for(lambda: len(server.requests) == stall_after + SLOTS)
-            wait_for(lambda: paid_for() >= stall_after + server.open_questions)
+            wait_for(lambda: len(stalled) == SLOTS)
+            wait_for(lambda: paid_for() >= len(server.requests) - SLOTS + server.open_questions)
             time.sleep(2 * mirror.SEND_EVERY)
             build.kill()
         machine("second")
