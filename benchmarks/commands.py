@@ -7,7 +7,8 @@ steps. The model is a scripted server with no latency. Its prompts are 1.5 kB an
 Recipes have the default injections, searches and judges.
 
 Each figure is of a whole process, with its imports. CPU is that of all its processes, without the server.
-`train` and `diagnose` need the tracer extra, and use a tiny encoder. It runs on Linux only.
+`train` and `diagnose` need the tracer extra, and use a tiny encoder. It runs on Linux only. A whole run
+takes about seven minutes on two busy cores, of which those two take one and a half.
 """
 
 import argparse
