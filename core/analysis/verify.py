@@ -21,7 +21,7 @@ from misstep.release.sql import rows_of, task_of
 from misstep.search.confirm import at_worst, rerun
 from misstep.search.protocol import Inconclusive
 from misstep.search.replayer import Replayer
-from misstep.search.settle import SHARES
+from misstep.search.search import SHARES
 from misstep.search.statistics import anytime_p, pooled
 from misstep.storage.tables import read_rows
 from misstep.system.controls.job import Controls

@@ -10,17 +10,18 @@ from functools import partial
 from misstep.execution.executor import Job
 from misstep.execution.pool import Pool
 from misstep.execution.progress import Progress
-from misstep.execution.waves import Waves
 from misstep.labelling.project import Partition, Project
 from misstep.labelling.stages import STAGES
 from misstep.labelling.stages.base import Inputs, Stage, StageOutput
 from misstep.labelling.stages.imports import ready_made
-from misstep.labelling.stages.repairs import REPAIRS, hears_judges
-from misstep.labelling.stages.repairs import work as search
+from misstep.labelling.stages.repairs import REPAIRS, hears_judges, untried
 from misstep.labelling.stages.set_aside import set_aside
 from misstep.labelling.stages.votes import VOTES
 from misstep.records import Task
 from misstep.storage.journal import Journal
+
+TOGETHER = 10
+"""How many of a build's last tasks go together, for each of the models' slots."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +32,6 @@ class _Turn:
     landed: Mapping[str, StageOutput]
     position: int
     """Among the tasks of this build."""
-    in_domain: int
     work: dict[str, asyncio.Task[StageOutput]] = field(default_factory=dict)
 
     async def output_of(self, stage: str) -> StageOutput:
@@ -48,10 +48,10 @@ class Flow:
     """
 
     def __init__(
-        self, pool: Pool, waves: Waves, project: Project, partition: Partition, progress: Progress
+        self, pool: Pool, admission: asyncio.Lock, project: Project, partition: Partition, progress: Progress
     ) -> None:
-        self._pool, self._waves, self._project, self._progress = pool, waves, project, progress
-        self._offset = partition.batch * project.recipe.batch_size
+        """`admission` is held by the partition whose tasks are being begun, so that they begin in order."""
+        self._pool, self._admission, self._project, self._progress = pool, admission, project, progress
         self._domain, self._tasks = partition.domain, project.tasks_of(partition)
         self._name = str(partition)
         self._left: dict[str, int] = {}
@@ -77,14 +77,10 @@ class Flow:
 
     async def _all(self, landed: Iterator[dict[str, StageOutput]], first: int) -> None:
         try:
-            async with asyncio.TaskGroup() as group, self._waves.admission:
+            async with asyncio.TaskGroup() as group, self._admission:
                 for index, task in enumerate(self._tasks):
                     await self._pool.tasks_at_once.acquire(first + index)
-                    if REPAIRS.name in self._left:
-                        self._waves.expect(self._domain, self._offset + index)
-                    group.create_task(
-                        self._task(_Turn(task, next(landed), first + index, self._offset + index))
-                    )
+                    group.create_task(self._task(_Turn(task, next(landed), first + index)))
         except ExceptionGroup as errors:
             self._pool.fail(errors.exceptions[0])
 
@@ -109,8 +105,6 @@ class Flow:
                 )
                 journal.keep(self._domain, scope.name, stage.name, key, output)
             self._journalled.add((stage.name, task.id))
-        if stage is REPAIRS:
-            self._waves.searched(self._domain, turn.in_domain)
         self._progress.done[stage.name] += 1
         self._left[stage.name] -= 1
         if not self._left[stage.name]:
@@ -120,8 +114,7 @@ class Flow:
     async def _search(self, turn: _Turn, inputs: Inputs) -> StageOutput:
         if hears_judges(self._project.recipe, inputs):
             inputs = {**inputs, VOTES.name: await turn.output_of(VOTES.name)}
-        prior = await self._waves.prior(self._domain, turn.in_domain)
-        return await self._run(replace(REPAIRS, work=partial(search, prior=prior)), turn, inputs)
+        return untried(self._project.recipe, inputs) or await self._run(REPAIRS, turn, inputs)
 
     async def _run(self, stage: Stage, turn: _Turn, inputs: Inputs) -> StageOutput:
         scope = replace(self._project.scope(self._domain, stage.name, turn.task), partition=self._name)
@@ -139,11 +132,11 @@ class Flow:
         return ready_made(stage, traces, task.id) if traces else None
 
     def _priority(self, stage: Stage, position: int) -> int:
-        """Tasks go in order, but the last ones start their long searches early, so that none ends alone.
+        """Tasks go in order, but the last ones go together, so that their searches begin early.
 
         Under a budget the end may never come, and whole labels count for more than a full server.
         """
         budget = self._project.recipe.budget
-        if budget.tokens or budget.money:
+        if budget.tokens or budget.money or stage.fills_gaps:
             return position
-        return min(position, self._progress.total - int(stage.lead * self._pool.slots))
+        return min(position, self._progress.total - TOGETHER * self._pool.slots)

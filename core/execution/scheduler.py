@@ -1,5 +1,6 @@
 """Works on all of a run's partitions at once, with one set of engines and workers."""
 
+import asyncio
 from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -9,7 +10,6 @@ from misstep.execution.flow import Flow
 from misstep.execution.on_ray import OnRay
 from misstep.execution.pool import Pool
 from misstep.execution.progress import Progress
-from misstep.execution.waves import Waves
 from misstep.labelling.project import Partition
 from misstep.labelling.stages import STAGES
 from misstep.labelling.stages.base import StageOutput
@@ -24,7 +24,7 @@ class Scheduler:
     def __init__(self, store: Store, secrets: FolderSecrets, progress: Progress) -> None:
         self._store, self._project, self._secrets, self._progress = store, store.project, secrets, progress
         self._pool: Pool | None = None
-        self._waves: Waves | None = None
+        self._admission = asyncio.Lock()
         self._flows: dict[Partition, Flow] = {}
 
     @contextmanager
@@ -66,7 +66,7 @@ class Scheduler:
         if self._pool:
             self._pool.close()
             State.update(self._store.out, adaptations=self._progress.adaptations)
-        self._pool, self._waves = None, None
+        self._pool, self._admission = None, asyncio.Lock()
 
     def _stages(self) -> list[Future[None]]:
         return [stage for flow in self._flows.values() for stage in flow.done.values()]
@@ -81,9 +81,8 @@ class Scheduler:
             raise MisstepError(f"{partition}: materialise {', '.join(sorted(needed - landed))} first.")
         hints = {hint for stage in due for hint in STAGES[stage].steered_by} & landed
         pool, tasks = self.start_models(), self._project.tasks_of(partition)
-        self._waves = self._waves or Waves(self._project, lambda: pool.journal)
         first = self._progress.total
         self._progress.total += len(tasks)
         self._progress.done.update({stage: 0 if stage in due else len(tasks) for stage in STAGES})
-        flow = self._flows[partition] = Flow(pool, self._waves, self._project, partition, self._progress)
+        flow = self._flows[partition] = Flow(pool, self._admission, self._project, partition, self._progress)
         flow.start(due, self._store.outputs(partition, needed | hints, tasks), first)

@@ -98,6 +98,34 @@ class Drop(ByFields):
 
 
 @dataclass(frozen=True, slots=True)
+class Estimate(ByFields):
+    """A chance of success, with its 90% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, slots=True)
+class Loss(ByFields):
+    """The run's chance at its start and on both sides of one step, from all of its replays."""
+
+    start: Estimate
+    before: Estimate
+    after: Estimate
+    share: float
+    """The step's part of all the chance that the run lost for good."""
+
+
+@dataclass(frozen=True, slots=True)
+class Share(ByFields):
+    """One step's part of all the chance that a run lost for good."""
+
+    step: int
+    share: float
+
+
+@dataclass(frozen=True, slots=True)
 class Mistake(ByFields):
     """A step at which a trial told the run's own action from a fixed one."""
 
@@ -109,6 +137,8 @@ class Mistake(ByFields):
     p_value: float
     reason: str | None = None
     """The analyzer's, if it wrote the fix."""
+    loss: Loss | None = None
+    """None for a reviewed step, and for a label of formats 1 and 2."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,6 +165,8 @@ class Confirmed(ByFields):
     shape: Shape = "unknown"
     other_drops: tuple[int, ...] = ()
     """The other steps at which a drop in the chance of success was confirmed."""
+    other_mistakes: tuple[Mistake, ...] = ()
+    losses: tuple[Share, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,6 +178,8 @@ class Unsettled(ByFields):
     why: Unresolved
     detail: str
     error: ErrorKind | None = None
+    mistakes: tuple[Mistake, ...] = ()
+    """Steps that are proven, though none is known to be decisive."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,28 +217,11 @@ class Explanation(ByFields):
 
 
 @dataclass(frozen=True, slots=True)
-class Hint(ByFields):
-    source: str
-    position: int
-    """Among the run's model steps."""
-    weight: float
-
-
-@dataclass(frozen=True, slots=True)
 class Searched(ByFields):
-    """One search up to its first candidate. Later searches learn their priors from these."""
-
     task_id: str
     run_id: str
     steered_by: tuple[str, ...]
-    """The kinds of hint that it followed: `siblings`, `analyzer`, `judges`, `tracer`."""
-    hints: tuple[Hint, ...]
-    """Also those that it did not follow, which earn their record here."""
-    wins: tuple[int, ...]
-    losses: tuple[int, ...]
-    """Both are by position."""
-    collapse: int | None = None
-    """The position at which the run lost all but a little of its chance."""
+    """The kinds of hint that the search followed: `siblings`, `analyzer`, `judges`, `tracer`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -42,12 +42,15 @@ class Trial:
 
 
 class Forks(Protocol):
-    """Either method may raise Inconclusive."""
+    """Each method may raise Inconclusive."""
 
     run: Run
 
     async def replay(self, step: int, action: Action | None, samples: Sequence[str]) -> list[Ending]:
         """One continuation for each sample, which decides its seeds. No action means a new reply."""
+
+    async def check_from(self, step: int) -> None:
+        """Runs the controls that come before any replay which draws this step, and the later ones, anew."""
 
     async def vouch(self, trial: Trial, last_try: bool) -> bool:
         """Whether the trial's replays were a fair experiment. False asks for a new trial."""

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 
-from misstep.records import Action, Replay, Run
+from misstep.records import Action, Mistake, Replay, Run
+from misstep.search.confirm import Verdict
 from misstep.search.replayer import Replayer, successes, usable
 
 PER_SOURCE = 2
@@ -25,6 +26,11 @@ class Repair:
     def key(self) -> tuple[int, str]:
         return self.step, self.action.content
 
+    def proven_by(self, trial: Verdict) -> Mistake:
+        return Mistake(
+            self.step, self.action, self.source, trial.trial, trial.tally, trial.p_value, self.reason
+        )
+
 
 Source = Callable[[Run, int, Sequence[Replay]], AsyncIterator[Repair]]
 """Proposes repairs for a step of a run. It is given the run's probes so far."""
@@ -42,7 +48,7 @@ async def resampled(run: Run, step: int, probes: Sequence[Replay]) -> AsyncItera
             won.setdefault(probe.action.content, probe.action)
         else:
             record[probe.action.content] -= 1
-    for content in sorted(won, key=lambda content: -record[content])[:PER_SOURCE]:
+    for content in sorted(won, key=lambda content: -record[content]):
         yield Repair(step, won[content], "resample", own=True)
 
 
@@ -53,7 +59,7 @@ class Repairs:
         self._replayer, self._sources = replayer, sources
         self._refuted: set[tuple[int, str]] = set()
         self._revealing: set[tuple[int, str]] = set()
-        self.screened = False
+        self._screened = False
 
     async def find(self, step: int, screen_own: bool = False) -> Repair | None:
         """The first promising repair. One that is not the agent's own must first rescue a few replays."""
@@ -76,13 +82,13 @@ class Repairs:
 
     def why_none(self) -> str:
         """The end of a sentence."""
-        outcome = "no repair of one step rescued the run" if self.screened else "no repair was found"
+        outcome = "no repair of one step rescued the run" if self._screened else "no repair was found"
         if self._revealing:
             return f"{outcome} ({len(self._revealing)} rejected for stating the answer)."
         return f"{outcome}."
 
     async def _rescues(self, repair: Repair) -> bool:
-        self.screened = True
+        self._screened = True
         trial = self._replayer.trial("screen", *repair.key)
         for size in (SCREEN, 2 * SCREEN):
             arm = await self._replayer.arm("screen", trial, repair.step, "fixed", repair.action, range(size))

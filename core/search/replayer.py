@@ -8,6 +8,7 @@ from misstep.recipe.labelling import ReplaySpec
 from misstep.records import Action, Arm, Purpose, Replay
 from misstep.records.ids import digest
 from misstep.search.protocol import Forks, Inconclusive
+from misstep.search.siblings import common_steps
 
 DRAWS = 3
 _BY_CHANCE = ("token_limit", "empty_reply", "garbled_reply", "refused")
@@ -50,6 +51,15 @@ class Replayer:
         self._known = {(r.trial, r.arm, r.index): r for r in earlier if r.run_id == self.run.id}
         self._earlier = set(self._known)
         self._drawn = Counter(r.step for r in self.replays if r.trial == self.trial("probe", r.step))
+        self._running: dict[tuple[str, Arm, int], asyncio.Task[None]] = {}
+        self._seen = dict(self._known)
+        self.owners: dict[int, Replayer] = {}
+        """By step: an earlier failure with the same prefix, whose probes there serve this run too."""
+
+    @property
+    def seen(self) -> list[Replay]:
+        """Those that this run's search has asked for. Another search may have run more of its probes."""
+        return [self._seen[key] for key in sorted(self._seen)]
 
     @property
     def replays(self) -> list[Replay]:
@@ -58,7 +68,7 @@ class Replayer:
 
     @property
     def probes(self) -> list[Replay]:
-        return [each for each in self.replays if each.arm == "resampled" and each.outcome != "error"]
+        return [each for each in self.seen if each.arm == "resampled" and each.outcome != "error"]
 
     @property
     def new_replays(self) -> list[Replay]:
@@ -72,27 +82,44 @@ class Replayer:
         self, purpose: Purpose, trial: str, step: int, arm: Arm, action: Action | None, indices: Sequence[int]
     ) -> list[Replay]:
         """Continue from `step` with `action` there, or with a new reply if it is None."""
-        due = [index for index in indices if (trial, arm, index) not in self._known]
+        owner = self.owners.get(step, self) if arm == "resampled" else self
+        replays = await owner._once(purpose, trial, step, arm, action, indices)
+        self._seen.update(((trial, arm, each.index), each) for each in replays)
+        return replays
+
+    async def _once(
+        self, purpose: Purpose, trial: str, step: int, arm: Arm, action: Action | None, indices: Sequence[int]
+    ) -> list[Replay]:
+        keys = [(trial, arm, index) for index in indices]
+        due = [key for key in keys if key not in self._known and key not in self._running]
         if due:
-            endings = await self.forks.replay(step, action, [sample_of(trial, arm, index) for index in due])
-            for index, ending in zip(due, endings, strict=True):
-                self._known[trial, arm, index] = Replay(
-                    task_id=self.run.task_id,
-                    run_id=self.run.id,
-                    purpose=purpose,
-                    step=step,
-                    arm=arm,
-                    trial=trial,
-                    index=index,
-                    outcome=ending.outcome,
-                    final_answer=ending.answer,
-                    calls=ending.calls,
-                    action=None if arm == "faulty" else ending.action,
-                    error=ending.error,
-                    detail=ending.detail,
-                    branch=ending.branch,
-                )
-        return [self._known[trial, arm, index] for index in indices]
+            new = [index for _, _, index in due]
+            running = asyncio.create_task(self._run(purpose, trial, step, arm, action, new))
+            self._running.update(dict.fromkeys(due, running))
+        await asyncio.gather(*{self._running[key] for key in keys if key in self._running})
+        return [self._known[key] for key in keys]
+
+    async def _run(
+        self, purpose: Purpose, trial: str, step: int, arm: Arm, action: Action | None, indices: Sequence[int]
+    ) -> None:
+        endings = await self.forks.replay(step, action, [sample_of(trial, arm, index) for index in indices])
+        for index, ending in zip(indices, endings, strict=True):
+            self._known[trial, arm, index] = Replay(
+                task_id=self.run.task_id,
+                run_id=self.run.id,
+                purpose=purpose,
+                step=step,
+                arm=arm,
+                trial=trial,
+                index=index,
+                outcome=ending.outcome,
+                final_answer=ending.answer,
+                calls=ending.calls,
+                action=None if arm == "faulty" else ending.action,
+                error=ending.error,
+                detail=ending.detail,
+                branch=ending.branch,
+            )
 
     async def probe(self, purpose: Purpose, steps: Sequence[int]) -> list[Replay]:
         """Ask again at each step, to learn what chance the run had before it. Errors are left out."""
@@ -108,4 +135,13 @@ class Replayer:
     async def _draw(self, purpose: Purpose, step: int, count: int) -> list[Replay]:
         indices = range(self._drawn[step], self._drawn[step] + count)
         self._drawn[step] += count
-        return await self.arm(purpose, self.trial("probe", step), step, "resampled", None, indices)
+        trial = self.owners.get(step, self).trial("probe", step)
+        return await self.arm(purpose, trial, step, "resampled", None, indices)
+
+
+def share_prefixes(replayers: Sequence[Replayer]) -> None:
+    """Where failures of one task have the same prefix, they use the probes of the first."""
+    for later, replayer in enumerate(replayers):
+        for other in reversed(replayers[:later]):
+            shared = common_steps(replayer.run, other.run)
+            replayer.owners.update(dict.fromkeys(shared, other))

@@ -1,248 +1,200 @@
-"""Finds the step at which a failed run lost its chance, and a repair for it.
+"""Probes a failed run, and tries repairs, until one posterior says which step is decisive."""
 
-A position counts the run's model steps, and a step counts all of its steps.
-"""
-
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
-from misstep.records import Run, Tally, Unresolved
-from misstep.search.belief import COLLAPSE, SETBACK, SMALLEST_DROP, Belief, Floats
-from misstep.search.chance import counted
-from misstep.search.hints import SHORT_RUN, kind_of, steering
-from misstep.search.priors import Hints, Prior, setback_places
+from misstep.records import Mistake, Run
+from misstep.search import claims
+from misstep.search.confirm import Verdict, confirm
+from misstep.search.hints import SHORT_RUN, Hints, shares_of
+from misstep.search.posterior import Ints, Posterior
+from misstep.search.readings import readings_of
 from misstep.search.repairs import Repair, Repairs
 from misstep.search.replayer import Replayer
-from misstep.search.statistics import prob_effect_at_least
 
-LIKELY = 0.8
-# The trial's faulty arm probes the next step, so a trial may begin while a later culprit is still possible.
-WORTH_A_TRIAL = 0.55
-OVERTAKEN = 0.85
-DOUBT_ABOUT_LATER = 0.01
-# Confirmation refutes a candidate that is too early, but not one that is too late: after the culprit, any
-# lucky repair passes. So the search itself must be nearly sure that the run still had a chance.
-DOUBT_ABOUT_EARLIER = 0.004
-NO_CHANCE = 0.9
-# The search looks back until a setback is this many times less likely than in its prior, within these bounds.
-SETBACK_CUT, SETBACK_DOUBT = 5, (0.02, 0.05)
-# Where the next probe takes fewer calls than this, that doubt shrinks in proportion.
-CHEAP_PROBE = 12
-SURE_OF_DROP = 0.9
-EXTRA_DRAWS = 8
-# After this many probes, each round has one more for every few that have run since.
-PROBES_ONE_BY_ONE, PROBES_PER_EXTRA = 12, 4
-# `effort: thorough` is for runs that fail in stages, which are those that use up `max_search`.
-SEARCHES = {"default": 1, "thorough": 4}
+SHARES = (0.55, 0.25, 0.1, 0.05, 0.05)
+"""How alpha is shared among the trials of one natural failure. The first is usually right."""
+WORTH_A_TRIAL, LEAVE_A_TRIAL = 0.55, 0.15
+PATIENCE, LEAST_DOUBT = 24, 1 / 15
+"""A search may stop at its effort's whole doubt only after this many runs' worth of probes.
 
-
-class GiveUp(Exception):
-    """`collapse` is the position at which the run had lost all but a little, if the search found it."""
-
-    def __init__(self, why: Unresolved, detail: str, collapse: int | None = None) -> None:
-        super().__init__(detail)
-        self.why, self.detail, self.collapse = why, detail, collapse
+At first it may stop at this part of it, since a few more probes would cost little.
+"""
+OWN_DOUBT = 1 / 4
+"""The part of its effort's doubt that may be about the step's own loss, and not about an earlier one."""
+GIVE_UP = 0.3
+"""By the end of its budget, a search needs this much more hope of a label to go on."""
+CHEAP_DOUBT = 0.04
+"""A search that is sure enough goes on while a whole run's worth of probes would say this much."""
+PROBE_OVERHEAD = 2
+"""What waiting for a probe costs, in calls."""
+PROBES_ONE_BY_ONE, PROBES_PER_EXTRA = 8, 3
+"""A long search probes more at once, so that a build does not wait for it."""
+MOST_SETBACKS = 8
+"""A step is given up after this many rounds without a repair. A refuted repair counts as three."""
 
 
 @dataclass(frozen=True, slots=True)
-class Candidate:
-    repair: Repair
-    collapse: int | None
-    """The position at which the run lost all but a little. None if it never had a real chance."""
+class Effort:
+    doubt: float
+    """How likely a label's claim may be false, under the wary chain."""
+    hope: float
+    """A search is given up when a label is less likely than this."""
+    budget: float
+    """In units of `max_search`."""
 
 
-def require_agent(run: Run, step: int, collapse: int | None = None) -> None:
-    """A run that a simulated user or environment lost is no agent's failure."""
-    entry = run.tape[step]
-    if entry.role != "agent":
-        why: Unresolved = "lost_by_user" if entry.role == "user" else "lost_by_environment"
-        raise GiveUp(why, f"The run was lost at step {step}, by {entry.agent}, which is no agent.", collapse)
+EFFORTS = {"default": Effort(0.15, 0.05, 1), "thorough": Effort(0.03, 0.01, 4)}
+LAST_TRY = Effort(0, 0.3, 0.25)
 
 
 class Search:
-    """Probes where it learns most about the culprit. `siblings` are the task's other rollouts."""
+    """`siblings` are the task's other rollouts. `planted` is the step of an injected fault."""
 
     def __init__(
-        self, replayer: Replayer, repairs: Repairs, siblings: Sequence[Run], hints: Hints, prior: Prior
+        self,
+        replayer: Replayer,
+        repairs: Repairs,
+        siblings: Sequence[Run] = (),
+        hints: Hints | None = None,
+        planted: int | None = None,
     ) -> None:
         self._replayer, self._repairs, self._siblings = replayer, repairs, siblings
-        self._hints, self._prior, self._sites = hints, prior, replayer.sites
-        self.steered_by = steering(hints, prior, replayer.run)
-        self._first = 0
-        """The position before which the culprit cannot be."""
-
-    async def candidate(self) -> Candidate:
-        """Raises GiveUp if there is none."""
-        draws = 0
-        while True:
-            belief = self._belief(steered=True)
-            chances, best = belief.culprits, int(belief.culprits.argmax())
-            if belief.no_drop >= NO_CHANCE:
-                return await self._earliest_rescue()
-            position = max(belief.best_probe(), self._first)
-            if chances[best] >= WORTH_A_TRIAL and self._doubt_about_earlier(best) > DOUBT_ABOUT_EARLIER:
-                position = best
-            elif chances[best] >= WORTH_A_TRIAL:
-                step = self._sites[await self._beginning_of_drop(best)]
-                if repair := await self._repairs.find(step):
-                    return Candidate(repair, best)
-                if chances[best] >= LIKELY:
-                    draws += 1
-                    if draws > EXTRA_DRAWS or not self._affordable:
-                        return await self._without_repair(step, best)
-                    # More draws either turn up a repair, or show that the run had less chance than it seemed.
-                    position = self._sites.index(step)
-            if not self._affordable:
-                if belief.no_drop + chances[self._first] >= LIKELY:
-                    return await self._earliest_rescue()
-                raise GiveUp("no_single_step", "The chance of success does not drop at any one step.")
-            await self._probe(position)
-
-    def overtaken(self, step: int) -> bool:
-        """Whether the probes now point at a later culprit."""
-        later = self._belief(steered=True).culprits[self._sites.index(step) + 1 :]
-        return bool(later.sum() >= OVERTAKEN)
-
-    async def later_culprit(self, step: int) -> bool:
-        """Probes on after a trial has passed, since a faulty arm can fail a few times by luck."""
-        after = self._sites.index(step) + 1
-        while self._affordable and not self.overtaken(step):
-            belief = self._belief(steered=False)
-            if belief.culprits[after:].sum() <= DOUBT_ABOUT_LATER:
-                break
-            await self._probe(max(belief.best_probe(), after))
-        return self.overtaken(step)
-
-    async def survived_until(self, step: int, tally: Tally) -> int | None:
-        """The next step, if the run still had most of its chance there.
-
-        A repair can beat a light slip by far, and so be confirmed, where the slip itself cost the run little.
-        """
-        at = self._sites.index(step)
-        if step == self._sites[-1] or tally.faulty_successes < SMALLEST_DROP * tally.faulty_runs:
-            return None
-        while True:
-            wins, losses = self.counts()
-            before, after = wins[at] + losses[at], wins[at + 1] + losses[at + 1]
-            dropped = prob_effect_at_least(Tally(wins[at + 1], after, wins[at], before), SMALLEST_DROP)
-            if max(dropped, 1 - dropped) >= SURE_OF_DROP or not self._affordable:
-                return None if dropped >= 0.5 else self._sites[at + 1]
-            await self._probe(at + 1 if after < before else at)
-
-    def recovered_by(self, step: int) -> None:
-        """The run had a good chance again before `step`, so the culprit is not earlier."""
-        self._first = self._sites.index(step)
-
-    def counts(self) -> tuple[list[int], list[int]]:
-        """Successes and failures by position. Those from before a recovery are left out."""
-        sites, tape = self._sites, self._replayer.run.tape
-        wins, runs = counted(self._replayer.replays, sites)
-        # A probe that drew the run's own reply again is a probe of the next step too.
-        following = dict(pairwise(sites))
-        for probe in self._replayer.probes:
-            repeated = probe.action and probe.action.content == tape[probe.step].action.content
-            if repeated and probe.step in following:
-                runs[following[probe.step]] += 1
-                wins[following[probe.step]] += probe.outcome == "success"
-        # The other rollouts are probes of the first step that are already paid for.
-        outcomes = Counter(sibling.outcome for sibling in self._siblings)
-        wins[sites[0]] += outcomes["success"]
-        runs[sites[0]] += outcomes["success"] + outcomes["failure"]
-        for site in sites[: self._first]:
-            wins[site] = runs[site] = 0
-        return [wins[site] for site in sites], [runs[site] - wins[site] for site in sites]
-
-    def _doubt_about_earlier(self, position: int) -> float:
-        """A hint may say where to look, but the probes alone must rule out an earlier culprit."""
-        if position == 0:
-            return 0.0
-        belief = self._belief(steered=False)
-        return float(belief.culprits[:position].sum()) + belief.no_drop
-
-    async def _without_repair(self, step: int, collapse: int) -> Candidate:
-        if collapse == self._first:
-            return await self._earliest_rescue()
-        require_agent(self._replayer.run, step, collapse)
-        raise GiveUp(
-            "no_repair", f"The chance drops at step {step}, but {self._repairs.why_none()}", collapse
-        )
-
-    async def _beginning_of_drop(self, collapse: int) -> int:
-        """A run can lose half its chance at one step and the rest a little later. The first is decisive."""
-        if collapse <= self._first:
-            return collapse
-        places, weights = setback_places(collapse), self._prior.setback
-        places[: self._first] = 0
-        bearable = np.clip((1 - weights.no_drop) / SETBACK_CUT, *SETBACK_DOUBT)
-        while True:
-            belief = Belief.of(SETBACK, weights, places, *self._count_arrays())
-            at = max(belief.best_probe(), self._first)
-            if 1 - belief.no_drop <= bearable * min((len(self._sites) - at) / CHEAP_PROBE, 1):
-                return collapse
-            if belief.culprits.max() >= LIKELY:
-                return int(belief.culprits.argmax())
-            if self._affordable:
-                await self._probe(at)
-            elif belief.no_drop >= LIKELY:
-                return collapse
-            else:
-                detail = f"The chance of success fades, up to step {self._sites[collapse]}."
-                raise GiveUp("no_single_step", detail, collapse)
-
-    async def _earliest_rescue(self) -> Candidate:
-        """For a run that never had a real chance. A long one is tried at its hints, then bisected."""
-        positions = range(self._first, len(self._sites))
-        hinted = {self._first, *self._hints.get("siblings", ()), *self._hints.get("analyzer", ())}
-        low = self._first
-        for high in positions:
-            if len(positions) > SHORT_RUN and high not in hinted:
-                continue
-            if repair := await self._repairs.find(self._sites[high], screen_own=True):
-                return Candidate(await self._earliest_between(low, high, repair), None)
-            low = high + 1
-        why: Unresolved = "no_single_step" if self._repairs.screened else "no_chance"
-        raise GiveUp(why, f"The agents had no real chance from the start, and {self._repairs.why_none()}")
-
-    async def _earliest_between(self, low: int, high: int, repair: Repair) -> Repair:
-        """`repair` rescues the run at `high`."""
-        while low < high:
-            middle = (low + high) // 2
-            earlier = await self._repairs.find(self._sites[middle], screen_own=True)
-            if earlier:
-                repair, high = earlier, middle
-            else:
-                low = middle + 1
-        return repair
-
-    def _belief(self, steered: bool) -> Belief:
-        hints = {
-            source: named
-            for source, named in self._hints.items()
-            if steered and kind_of(source) in self.steered_by
-        }
-        places = self._prior.places(len(self._sites), hints)
-        places[: self._first] = 0
-        return Belief.of(COLLAPSE, self._prior.collapse, places, *self._count_arrays())
-
-    def _count_arrays(self) -> tuple[Floats, Floats]:
-        wins, losses = self.counts()
-        return np.array(wins, float), np.array(losses, float)
+        self._hints, self._planted = hints or {}, planted
+        self.steps = sorted(step for step in {*replayer.sites, planted} if step is not None)
+        """The step at each position."""
+        self.proven: dict[int, Mistake] = {}
+        self.setbacks = Counter[int]()
+        self.refuted: set[int] = set()
+        """Positions at which a trial has failed."""
+        self._shares: dict[tuple[int, str], float] = {}
+        self._probes = 0
+        self._spent: dict[Effort, float] = defaultdict(float)
+        """On probes, in whole runs."""
+        self._latest: tuple[object, Posterior] | None = None
+        tape, size = replayer.run.tape, len(self.steps)
+        self._by_agent = np.array([tape[step].role == "agent" for step in self.steps])
+        self._costs = (np.arange(size, 0, -1) + PROBE_OVERHEAD) / (size + PROBE_OVERHEAD)
+        self._costs[[step not in replayer.sites for step in self.steps]] = np.inf
+        # Every failure of the task uses the probes of its first step.
+        self._costs[0] /= 1 + sum(sibling.outcome == "failure" for sibling in siblings)
 
     @property
-    def _affordable(self) -> bool:
-        sites, spec = self._sites, self._replayer.spec
-        spent = sum(len(sites) - sites.index(r.step) for r in self._replayer.replays if r.purpose == "search")
-        return spent < spec.max_search * len(sites) * SEARCHES[spec.effort]
+    def posterior(self) -> Posterior:
+        """Once a step is proven, hints no longer steer, and the chain is wary."""
+        wary = bool(self.proven)
+        key = len(self._replayer.seen), wary
+        if self._latest is None or self._latest[0] != key:
+            self._latest = key, self._drawn({} if wary else self._hints, wary)
+        return self._latest[1]
 
-    async def _probe(self, position: int) -> None:
-        """A long search probes more at once, so that a build does not wait for it.
+    def estimate(self) -> Posterior:
+        """What is published of the run's chance: neither steered nor wary."""
+        return self._drawn({}, wary=False)
 
-        It never more than doubles a step's probes, since the first one there often settles the matter.
-        """
-        step, probed = self._sites[position], [probe.step for probe in self._replayer.probes]
-        extra = max(len(probed) - PROBES_ONE_BY_ONE, 0) // PROBES_PER_EXTRA
-        await self._replayer.probe("search", [step] * max(min(1 + extra, probed.count(step)), 1))
+    async def decisive(self) -> int | None:
+        """The position of which the claim holds: a proven mistake, or a step that is no agent's."""
+        return await self._pursue(
+            lambda: claims.decisive(self.posterior, self.proven, self._candidates()),
+            EFFORTS[self._replayer.spec.effort],
+        )
+
+    async def any_mistake(self) -> None:
+        """Tries the likeliest large drop. Then, where there is none, a repair that the agent never finds."""
+
+        def wanted() -> claims.Flags:
+            return self._candidates() & self._by_agent & (not self.proven)
+
+        await self._pursue(lambda: claims.largest_drop(self.posterior, wanted()), LAST_TRY)
+        hinted = {0, *self._hints.get("siblings", ()), *self._hints.get("analyzer", ())}
+        for position, step in enumerate(self.steps):
+            if wanted()[position] and (len(self.steps) <= SHORT_RUN or position in hinted):
+                repair = await self._repairs.find(step, screen_own=True)
+                if repair:
+                    await self.trial(repair, self._share_of(repair))
+
+    async def trial(self, repair: Repair, share: float, may_leave: bool = False) -> Verdict | None:
+        """A trial that may be left ends with no verdict, once its step is unlikely to have cost anything."""
+        position = self.steps.index(repair.step)
+
+        def pointless() -> bool:
+            return bool((self.posterior.drops[position] >= claims.LEAST_LOSS).mean() < LEAVE_A_TRIAL)
+
+        leave = pointless if may_leave else None
+        verdict = await confirm(self._replayer, repair.step, repair.action, share, leave)
+        if verdict and verdict.confirmed:
+            self.proven[position] = repair.proven_by(verdict)
+        elif verdict:
+            self._repairs.refute(repair)
+            self.refuted.add(position)
+            self.setbacks[position] += 3
+        else:
+            self.setbacks[position] += 1
+        return verdict
+
+    async def _pursue(self, labelled: Callable[[], Ints], effort: Effort) -> int | None:
+        """`labelled` gives each curve's label. The longer a search takes, the sooner it is given up."""
+        budget, size = effort.budget * self._replayer.spec.max_search, len(self.steps)
+        while True:
+            labels, spent = labelled(), self._spent[effort]
+            *chances, no_label = np.bincount(labels, minlength=size + 1) / len(labels)
+            best = int(np.argmax(chances))
+            question, sure = self._question(labels, best, effort)
+            width = 1 + max(self._probes - PROBES_ONE_BY_ONE, 0) // PROBES_PER_EXTRA
+            probes = self.posterior.best_probes(question, self._costs, width)
+            positions, can_go_on = probes.positions, spent < budget and bool(self._replayer.sites)
+            needs_trial = self._by_agent[best] and best not in self.proven
+            if sure and not needs_trial and not (can_go_on and probes.worth > CHEAP_DOUBT):
+                return best
+            if 1 - no_label <= effort.hope + GIVE_UP * spent / budget:
+                return None
+            if needs_trial and chances[best] >= WORTH_A_TRIAL:
+                if await self._try(best):
+                    continue
+                # More draws either turn up a repair, or show that the run had less chance than it seemed.
+                positions = [best, *positions]
+            if not can_go_on:
+                return None
+            self._spent[effort] += sum(1 - position / size for position in positions)
+            self._probes += len(positions)
+            await self._replayer.probe("search", [self.steps[position] for position in positions])
+
+    def _question(self, labels: Ints, best: int, effort: Effort) -> tuple[Ints, bool]:
+        """Each curve's answer to what is most in doubt, and whether `best` is sure enough already."""
+        is_best = labels == best
+        if is_best.mean() < 0.5:
+            return labels, False
+        doubt = effort.doubt * min(LEAST_DOUBT + self._spent[effort] / PATIENCE, 1)
+        if is_best.mean() < 1 - doubt:
+            return is_best.astype(np.intp), False
+        has_lost = self.posterior.lost[best] >= claims.LEAST_LOSS
+        if has_lost.mean() < 1 - effort.doubt * OWN_DOUBT:
+            return has_lost.astype(np.intp), False
+        return is_best.astype(np.intp), True
+
+    async def _try(self, position: int) -> bool:
+        """Whether there was a repair to try."""
+        repair = await self._repairs.find(self.steps[position])
+        if repair is None:
+            self.setbacks[position] += 1
+            return False
+        await self.trial(repair, self._share_of(repair), may_leave=True)
+        return True
+
+    def _share_of(self, repair: Repair) -> float:
+        """A repair keeps its share of alpha, since a trial that was left may be taken up again."""
+        if repair.key not in self._shares:
+            self._shares[repair.key] = SHARES[len(self._shares)]
+        return self._shares[repair.key]
+
+    def _drawn(self, hints: Hints, wary: bool) -> Posterior:
+        readings = readings_of(self._replayer.seen, self._siblings, self.steps, self._planted)
+        return Posterior(readings, shares_of(hints, len(self.steps)), wary)
+
+    def _candidates(self) -> claims.Flags:
+        """The positions that may still get a trial."""
+        any_left = self._planted is None and len(self._shares) < len(SHARES)
+        return np.array([any_left and self.setbacks[at] < MOST_SETBACKS for at in range(len(self.steps))])

@@ -13,6 +13,16 @@ def same_prefix(run: Run, sibling: Run, step: int) -> bool:
     return step < len(sibling.tape) and sibling.tape[step].request == run.tape[step].request
 
 
+def common_steps(run: Run, sibling: Run) -> range:
+    """The steps before which both runs were in the same situation."""
+    for step, (ours, theirs) in enumerate(zip(run.tape, sibling.tape, strict=False)):
+        if (ours.agent, ours.request) != (theirs.agent, theirs.request):
+            return range(step)
+        if (ours.action, ours.snapshot) != (theirs.action, theirs.snapshot):
+            return range(step + 1)
+    return range(min(len(run.tape), len(sibling.tape)))
+
+
 def compatible(run: Run, sibling: Run, step: int) -> bool:
     """Whether the same agents spoke in the same order up to this step, and their tools said the same."""
     if step >= len(sibling.tape) or sibling.tape[step].agent != run.tape[step].agent:

@@ -17,10 +17,8 @@ import pyarrow as pa
 from misstep.labelling.stages.base import StageOutput
 from misstep.models.journalling import JournalBatch, Scope
 from misstep.models.usage import USAGE_FIELDS, Spending, Usage
-from misstep.records import Searched
 from misstep.records.compression import to_bytes
 from misstep.records.errors import TRANSIENT, MisstepError
-from misstep.records.schemas import from_rows
 from misstep.storage.journal_file import (
     JournalFile,
     distinct_values,
@@ -128,11 +126,6 @@ class Journal:
         if rows is None:
             raise MisstepError("The journal lost some records during this build. Run the same command again.")
         return journalled(scope, rows)
-
-    def searches(self, scope: str, stage: str) -> list[Searched]:
-        """Those of the latest records, if there are any."""
-        rows = self._rows(scope, _OUTPUT, stage) or {}
-        return from_rows(Searched, rows.get("searches", []))
 
     def blobs(self, names: Iterable[str]) -> dict[str, bytes | None]:
         with explained(self.first.path):

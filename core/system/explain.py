@@ -2,19 +2,17 @@
 
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from dataclasses import replace
 
 from misstep.episodes.substitutes import visible_text, with_own_ids
 from misstep.recipe.labelling import ReplaySpec
-from misstep.records import FAILED_CONTROL, Action, Entry, Replay, Run, Unsettled
-from misstep.search.priors import Prior
+from misstep.records import Action, Entry, Replay, Run, Unsettled
 from misstep.search.protocol import Inconclusive
 from misstep.search.repairs import PER_SOURCE, Repair, Source, resampled
 from misstep.search.replayer import Replayer
 from misstep.search.settle import Finding, Guesses, settle_natural
 from misstep.search.siblings import compatible, same_prefix
 from misstep.system.controls.job import Controls
-from misstep.system.forks import RunForks, controlled
+from misstep.system.forks import controlled
 from misstep.system.runner import TaskRunner
 
 # A search that ends so may have been misled by a fork that loses something.
@@ -23,32 +21,27 @@ _NO_STEP = ("no_chance", "no_single_step", "no_repair", "not_confirmed")
 
 async def explain(
     runner: TaskRunner,
-    run: Run,
-    spec: ReplaySpec,
+    replayer: Replayer,
     siblings: Sequence[Run],
     controls: Controls,
     *,
     analyzer: Source | None = None,
     guess: Callable[[], Awaitable[Guesses]] | None = None,
-    prior: Prior | None = None,
-) -> tuple[Finding, list[Replay]]:
+) -> Finding:
     """`siblings` are the task's other rollouts. `guess` is asked only once the controls have passed."""
-    forks = RunForks(runner, run, controls)
-    replayer, sources = Replayer(forks, spec), repair_sources(runner, spec, siblings, analyzer)
+    run, sources = replayer.run, repair_sources(runner, replayer.spec, siblings, analyzer)
     finding, guesses = None, None
     try:
         if sources and replayer.sites:
-            await forks.check_from(0)
+            await replayer.forks.check_from(0)
             guesses = await guess() if guess else None
-        finding = await settle_natural(replayer, sources, siblings, guesses, prior)
+        finding = await settle_natural(replayer, sources, siblings, guesses)
         if isinstance(finding.verdict, Unsettled) and finding.verdict.why in _NO_STEP:
-            await _check_a_success(controls, run, replayer.replays)
+            await _check_a_success(controls, run, replayer.seen)
     except Inconclusive as end:
         verdict = Unsettled(run.task_id, run.id, end.why, end.detail, end.error)
-        finding = Finding(verdict, finding.searched if finding else None)
-    if isinstance(finding.verdict, Unsettled) and finding.verdict.why in FAILED_CONTROL.values():
-        finding = replace(finding, mistakes=[])
-    return finding, replayer.new_replays
+        return Finding(verdict, finding.steered_by if finding else ())
+    return finding
 
 
 def repair_sources(

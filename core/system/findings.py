@@ -6,8 +6,10 @@ from dataclasses import asdict
 
 from misstep.recipe.labelling import ReplaySpec
 from misstep.records import Confirmed
+from misstep.search.replayer import Replayer
 from misstep.system.controls.job import Controls
 from misstep.system.explain import explain
+from misstep.system.forks import RunForks
 from misstep.system.results import Finding, Mistake, Run
 from misstep.system.runner import TaskRunner
 
@@ -16,12 +18,13 @@ async def find(runner: TaskRunner, run: Run, spec: ReplaySpec, samples: Sequence
     """Each of `samples` makes another rollout of the task. The search uses those as a build would."""
     siblings = [played.run for played in await asyncio.gather(*map(runner.play, samples))]
     controls = Controls(runner, siblings, run.served_by)
-    found, _ = await explain(runner, run.record, spec, siblings, controls)
-    verdict, why, detail, decisive = found.verdict, None, None, None
+    replayer = Replayer(RunForks(runner, run.record, controls), spec)
+    verdict = (await explain(runner, replayer, siblings, controls)).verdict
+    why, detail, decisive = None, None, None
     if isinstance(verdict, Confirmed):
-        decisive = verdict.mistake
+        decisive, proven = verdict.mistake, (verdict.mistake, *verdict.other_mistakes)
     else:
-        why, detail = verdict.why, verdict.detail
+        why, detail, proven = verdict.why, verdict.detail, verdict.mistakes
     mistakes = [
         Mistake(
             step=each.step,
@@ -31,7 +34,7 @@ async def find(runner: TaskRunner, run: Run, spec: ReplaySpec, samples: Sequence
             p_value=each.p_value,
             decisive=each == decisive,
         )
-        for each in sorted(found.mistakes, key=lambda each: each.step)
+        for each in sorted(proven, key=lambda each: each.step)
     ]
     calls = sum(usage.calls for usage in runner.caller.models.outbox.batch.spending.values())
     return Finding(run, mistakes, why, detail, calls, controls.checks)

@@ -44,6 +44,8 @@ class RunForks:
                 self.controls.during_replays([calls for calls in self._calls.values() if calls])
         else:
             await self.check_from(step + 1)
+        # Searches that began together then advance together, so that none is left to end alone.
+        self._runner.caller.priority += 1
         fork = Fork(self.run.tape, step, action)
         played = await asyncio.gather(*(self._runner.play(each, fork, keep_tape=False) for each in samples))
         self._calls.update((sample, each.calls) for sample, each in zip(samples, played, strict=True))
@@ -62,7 +64,6 @@ class RunForks:
         return True
 
     async def check_from(self, step: int) -> None:
-        """Runs the controls that come before any replay which draws this step, and the later ones, anew."""
         if step < self._checked_from:
             with controlled():
                 await self.controls.before_replays(self.run, step)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.stats import binom, fisher_exact
 
 from misstep.records import Tally
-from misstep.search.settle import SHARES
+from misstep.search.search import SHARES
 from misstep.search.statistics import anytime_p, e_value, fisher_p, pooled
 
 

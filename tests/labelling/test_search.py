@@ -6,18 +6,12 @@ import pytest
 
 from misstep.records import Action
 from misstep.records.errors import RunError
-from misstep.search.confirm import FEWEST_RUNS, both_arms
-from misstep.search.priors import Prior
-from misstep.search.repairs import Repairs
-from misstep.search.search import Search
+from misstep.search.confirm import FEWEST_RUNS
+from misstep.search.replayer import share_prefixes
 from support import sums
 from support.cases import confirm_fault, replayer_of
 from support.chains import settle, staged, world
 from support.runner import make_runner, requests_of
-
-
-def search_of(replayer):
-    return Search(replayer, Repairs(replayer, []), [], {}, Prior())
 
 
 @pytest.mark.parametrize("culprit", [0, 1, 9, 18, 19])
@@ -37,12 +31,10 @@ def test_a_slip_that_the_run_recovered_from_is_not_blamed():
     assert (case.confirmed, case.step) == (True, 7)
 
 
-@pytest.mark.parametrize(("slip", "goes_on_from"), [(0.8, 1), (0.02, None)])
-def test_a_confirmed_slip_is_blamed_only_if_the_chance_fell_with_it(slip, goes_on_from):
-    runner = world(3, {0: slip}, fixes={1: 0.5})
-    replayer = replayer_of(runner, staged(runner, ["bad"] * 3))
-    tally = asyncio.run(both_arms(replayer, "confirm", "trial", 0, Action("ok"), 24))
-    assert asyncio.run(search_of(replayer).survived_until(0, tally)) == goes_on_from
+def test_a_slip_that_cost_little_is_not_blamed_however_well_a_repair_does():
+    runner = world(3, {0: 0.9}, fixes={1: 0.5})
+    case, *_ = settle(runner, staged(runner, ["bad"] * 3))
+    assert (case.confirmed, case.step) == (True, 1)
 
 
 def test_of_two_independent_faults_the_first_is_decisive():
@@ -65,13 +57,15 @@ def test_a_hopeless_run_is_given_up_cheaply():
 def test_a_failure_that_no_single_step_repairs_stays_unresolved():
     runner = world(4, {0: 1.0, 1: 1.0, 2: 1.0, 3: 1.0}, repairs=["sibling"])
     case, *_ = settle(runner, staged(runner, []), [staged(runner, ["ok"] * 4)])
-    assert (case.confirmed, case.unresolved) == (False, "no_single_step")
+    assert (case.confirmed, case.unresolved) == (False, "no_chance")
+    assert "no repair of one step rescued the run" in case.detail and not case.mistakes
 
 
-def test_without_a_chance_the_earliest_rescue_is_decisive():
+def test_without_a_chance_a_rescue_is_a_mistake_but_no_decisive_step():
     runner = world(5, {2: 1.0}, repairs=["sibling"])
     case, *_ = settle(runner, staged(runner, []), [staged(runner, ["ok"] * 5)])
-    assert (case.confirmed, case.step, case.repair_source) == (True, 2, "sibling")
+    assert (case.unresolved, case.step) == ("no_chance", None)
+    assert [(each.step, each.repair_source) for each in case.mistakes] == [(2, "sibling")]
 
 
 def test_the_analyzer_repairs_what_resampling_cannot():
@@ -81,12 +75,8 @@ def test_the_analyzer_repairs_what_resampling_cannot():
 
     runner = world(12, {6: 1.0}, analyzer=analyzer, repairs=["resample", "analyzer"])
     case, *_ = settle(runner, staged(runner, []))
-    assert (case.confirmed, case.step, case.repair_source, case.reason) == (
-        True,
-        6,
-        "analyzer",
-        "It went bad.",
-    )
+    [mistake] = case.mistakes
+    assert (mistake.step, mistake.repair_source, mistake.reason) == (9, "analyzer", "It went bad.")
 
 
 def test_the_analyzer_may_not_hand_over_the_answer():
@@ -155,8 +145,18 @@ def test_half_of_the_chance_lost_just_before_the_rest_is_found():
     assert (case.confirmed, case.step) == (True, 10)
 
 
-@pytest.mark.parametrize(("step", "later"), [(2, True), (6, False)])
-def test_a_step_that_passed_its_trial_yields_to_a_later_culprit(step, later):
-    runner = world(10, {6: 0.5})
-    search = search_of(replayer_of(runner, staged(runner, ["ok"] * 6 + ["bad"] * 4)))
-    assert asyncio.run(search.later_culprit(step)) == later
+def test_failures_of_one_task_share_the_probes_of_their_common_prefix():
+    runner = world(6, {2: 0.5})
+    runs = [staged(runner, ["ok", "ok", f"bad {word}", "bad", "bad", "bad"]) for word in ("luck", "day")]
+    first, second = replayers = [replayer_of(runner, run) for run in runs]
+    share_prefixes(replayers)
+
+    async def probe_both():
+        await asyncio.gather(second.probe("search", [0, 2, 2, 3]), first.probe("search", [2, 3]))
+
+    asyncio.run(probe_both())
+    steps = [sorted(replay.step for replay in each) for each in (first.replays, second.replays)]
+    assert steps == [[0, 2, 2, 3], [3]]
+    # What a search reads does not depend on what another has run by then.
+    assert sorted(replay.step for replay in first.seen) == [2, 3]
+    assert sorted(replay.step for replay in second.seen) == [0, 2, 2, 3]

@@ -2,12 +2,11 @@ import asyncio
 import random
 from dataclasses import asdict
 
-import numpy as np
+import pytest
 
 from misstep.episodes.prefix import Fork
 from misstep.records import Action
 from misstep.search.chance import chances, drops
-from misstep.search.chance_model import ChanceModel
 from support.chains import TASK, settle, staged, world
 from support.runner import chain_of, make_runner, speaker
 
@@ -39,11 +38,9 @@ def two_stages(**replay):
     return runner, run
 
 
-def test_by_default_a_row_says_what_was_probed_and_spends_nothing_on_its_shape():
+def test_a_row_says_what_was_probed():
     runner = world(8, {4: 0.3})
     case, row, replays = columns(runner, staged(runner, ["ok"] * 4 + ["bad"] * 4))
-    assert row["shape"] == "unknown"
-    assert "shape" not in {replay.purpose for replay in replays}
     chance = {each["step"]: each for each in row["chance"]}
     assert sum(each["runs"] for each in row["chance"]) == sum(replay.arm != "fixed" for replay in replays)
     assert (chance[5]["successes"], chance[5]["runs"] >= case.tally.faulty_runs) == (0, True)
@@ -56,18 +53,12 @@ def test_thorough_calls_one_drop_single():
     assert (case.step, row["shape"], len(row["drops"])) == (2, "single", 1)
 
 
-def test_thorough_confirms_both_stages_and_labels_the_first():
-    case, row, _ = columns(*two_stages(effort="thorough"))
+@pytest.mark.parametrize("effort", ["default", "thorough"])
+def test_of_two_stages_the_first_is_labelled_with_its_part_of_the_loss(effort):
+    case, row, _ = columns(*two_stages(effort=effort))
     assert (case.confirmed, case.step, row["shape"]) == (True, 1, "staged")
-    first, second = row["drops"]
-    assert (first["step"], second["step"], second["after"]) == (1, 3, 0)
-    assert first["before"] > 0.75
-    assert 0.15 < first["after"] < 0.7
-
-
-def test_steps_that_were_not_probed_are_not_taken_to_be_flat():
-    wins, losses = np.zeros(21), np.zeros(21)
-    wins[15], losses[15], losses[16] = 4, 4, 8
-    chances, _ = ChanceModel(wins, losses, 15, 0.25).first_other_drop()
-    assert abs(chances.sum() - 1) < 1e-6
-    assert chances[-1] < 0.9
+    loss = case.label.mistake.loss
+    assert (loss.before.value, loss.after.value) == pytest.approx((0.89, 0.45), abs=0.12)
+    assert loss.after.low < loss.after.value < loss.after.high < loss.before.low
+    assert 0.35 < loss.share < 0.65
+    assert abs(sum(each.share for each in case.label.losses) - 1) < 0.01

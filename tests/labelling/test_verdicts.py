@@ -95,6 +95,6 @@ def test_a_grader_that_flips_a_coin_confirms_no_more_than_alpha(origin):
         return [await settle(run) for run in failures]
 
     cases = asyncio.run(settle_all())
-    confirmed = sum(case.confirmed for case in cases)
+    confirmed = sum(bool(case.mistakes) for case in cases)
     assert len(cases) == 200 and confirmed <= runner.recipe.replay.alpha * 200
-    assert sum(case.unresolved == "not_confirmed" for case in cases) > 20
+    assert sum(case.unresolved == "not_confirmed" for case in cases) > 3

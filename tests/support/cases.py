@@ -20,12 +20,26 @@ class Case:
     detail: str | None = None
     planted: object = None
     steered_by: tuple = ()
+    mistakes: tuple = ()
 
     @classmethod
     def of(cls, verdict, **more):
         if isinstance(verdict, Confirmed):
-            return cls(verdict.task_id, verdict.run_id, label=verdict, **more)
-        return cls(verdict.task_id, verdict.run_id, unresolved=verdict.why, detail=verdict.detail, **more)
+            return cls(
+                verdict.task_id,
+                verdict.run_id,
+                label=verdict,
+                mistakes=(verdict.mistake, *verdict.other_mistakes),
+                **more,
+            )
+        return cls(
+            verdict.task_id,
+            verdict.run_id,
+            unresolved=verdict.why,
+            detail=verdict.detail,
+            mistakes=verdict.mistakes,
+            **more,
+        )
 
     @property
     def confirmed(self):

@@ -9,8 +9,10 @@ from misstep.episodes.prefix import Fork
 from misstep.labelling.hints import guesses_at
 from misstep.labelling.judges.analyzer import Analyzer
 from misstep.records import Action, Task
+from misstep.search.replayer import Replayer
 from misstep.system.controls.job import Controls
 from misstep.system.explain import explain
+from misstep.system.forks import RunForks
 from support.cases import Case
 from support.runner import chain_of, make_runner, speaker
 
@@ -40,14 +42,12 @@ def staged(runner, states):
     return run
 
 
-def settle(runner, run, siblings=(), votes=(), prior=None):
-    """The case, the replays of its search, and those of its trials and what followed them."""
-    analyzer = Analyzer.of(runner)
+def settle(runner, run, siblings=(), votes=()):
+    """The case, the replays of its search, and those of its trials."""
+    analyzer, controls = Analyzer.of(runner), Controls(runner)
     guess = partial(guesses_at, runner, run, votes, analyzer)
-    spec, controls = runner.recipe.replay, Controls(runner)
-    finding, replays = asyncio.run(
-        explain(runner, run, spec, siblings, controls, analyzer=analyzer, guess=guess, prior=prior)
-    )
-    case = Case.of(finding.verdict, steered_by=finding.searched.steered_by)
-    searching = [replay for replay in replays if replay.purpose in ("search", "screen")]
-    return case, searching, [replay for replay in replays if replay not in searching]
+    replayer = Replayer(RunForks(runner, run, controls), runner.recipe.replay)
+    finding = asyncio.run(explain(runner, replayer, siblings, controls, analyzer=analyzer, guess=guess))
+    case = Case.of(finding.verdict, steered_by=finding.steered_by)
+    searching = [replay for replay in replayer.replays if replay.purpose in ("search", "screen")]
+    return case, searching, [replay for replay in replayer.replays if replay not in searching]

@@ -115,8 +115,8 @@ class Stage:
     steered_by: tuple[str, ...] = ()
     """Stages whose records it takes as hints, if they are there. Its own stay valid when those change."""
     journal_scope: str | None = None
-    lead: float = 0.0
-    """How early the stage starts on a build's last tasks, in tasks for each of the models' slots."""
+    fills_gaps: bool = False
+    """Whether its jobs are short, so that a build's last ones can wait for the slots that searches leave."""
 
 
 def distinct(runs: Iterable[Run], outcome: str) -> list[Run]:

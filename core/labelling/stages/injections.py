@@ -53,5 +53,5 @@ def counts(output: StageOutput) -> dict[str, int]:
 
 # Its version stands for the bundled faults too: raise it when one of them changes.
 INJECTIONS = Stage(
-    "injections", 1, ("rollouts",), ("runs", "attempts", "planted"), settings, work, parents, counts, lead=0.5
+    "injections", 1, ("rollouts",), ("runs", "attempts", "planted"), settings, work, parents, counts
 )

@@ -9,10 +9,12 @@ from misstep.labelling.judges.analyzer import Analyzer
 from misstep.labelling.judges.asking import prompt_digest
 from misstep.labelling.stages.base import Inputs, Stage, StageOutput, controls_of, distinct, identities
 from misstep.recipe.recipe import Recipe
-from misstep.records import Run, Unsettled
+from misstep.records import Run, Searched, Unsettled
 from misstep.search.hints import SHORT_RUN
-from misstep.search.priors import Prior
+from misstep.search.replayer import Replayer, share_prefixes
+from misstep.search.settle import not_tried
 from misstep.system.explain import explain
+from misstep.system.forks import RunForks
 
 
 def siblings_of(run: Run, inputs: Inputs) -> list[Run]:
@@ -29,34 +31,36 @@ def hears_judges(recipe: Recipe, inputs: Inputs) -> bool:
     return bool(long_failure and recipe.panel and recipe.replay.repairs)
 
 
-async def work(runner: RecipeRunner, inputs: Inputs, prior: Prior | None = None) -> StageOutput:
-    """The prior and the votes only steer. Records stay valid when either changes, so no key names them."""
-    controls, votes = controls_of(runner, inputs), inputs.get("votes", StageOutput()).votes
+def untried(recipe: Recipe, inputs: Inputs) -> StageOutput | None:
+    """The records of a recipe that names no repairs, which need no worker."""
+    if recipe.replay.repairs:
+        return None
+    return StageOutput(unsettled=[not_tried(run) for run in failures(recipe, inputs)])
 
-    async def search(run: Run) -> StageOutput:
-        analyzer = Analyzer.of(runner)
-        finding, replays = await explain(
-            runner,
-            run,
-            runner.recipe.replay,
-            siblings_of(run, inputs),
-            controls,
-            analyzer=analyzer,
-            guess=partial(guesses_at, runner, run, votes, analyzer),
-            prior=prior,
+
+async def work(runner: RecipeRunner, inputs: Inputs) -> StageOutput:
+    """The votes only steer. Records stay valid when they change, so no key names them."""
+    controls, votes = controls_of(runner, inputs), inputs.get("votes", StageOutput()).votes
+    runs = failures(runner.recipe, inputs)
+    replayers = [Replayer(RunForks(runner, run, controls), runner.recipe.replay) for run in runs]
+    share_prefixes(replayers)
+
+    async def search(replayer: Replayer) -> StageOutput:
+        run, analyzer = replayer.run, Analyzer.of(runner)
+        guess = partial(guesses_at, runner, run, votes, analyzer)
+        finding = await explain(
+            runner, replayer, siblings_of(run, inputs), controls, analyzer=analyzer, guess=guess
         )
         verdict = finding.verdict
         if isinstance(verdict, Unsettled) and analyzer and analyzer.error:
-            verdict = Unsettled(
-                run.task_id, run.id, "errors", f"the analyzer: {analyzer.error}", analyzer.error.kind
-            )
-        output = StageOutput(replays=replays)
+            detail = f"the analyzer: {analyzer.error}"
+            verdict = Unsettled(run.task_id, run.id, "errors", detail, analyzer.error.kind)
+        output = StageOutput(searches=[Searched(run.task_id, run.id, finding.steered_by)])
         output.add_verdict(verdict)
-        if finding.searched:
-            output.searches.append(finding.searched)
         return output
 
-    output = StageOutput.joined(await asyncio.gather(*map(search, failures(runner.recipe, inputs))))
+    output = StageOutput.joined(await asyncio.gather(*map(search, replayers)))
+    output.replays = [replay for replayer in replayers for replay in replayer.new_replays]
     output.checks = controls.checks
     return output
 
@@ -90,5 +94,4 @@ REPAIRS = Stage(
     failures,
     counts,
     steered_by=("votes",),
-    lead=3.0,
 )

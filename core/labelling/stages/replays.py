@@ -89,5 +89,5 @@ REPLAYS = Stage(
     due,
     counts,
     journal_scope="repairs",
-    lead=0.25,
+    fills_gaps=True,
 )

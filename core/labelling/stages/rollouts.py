@@ -46,6 +46,4 @@ def counts(output: StageOutput) -> dict[str, int]:
     }
 
 
-ROLLOUTS = Stage(
-    "rollouts", 1, (), ("runs", "checks"), settings, work, lambda recipe, inputs: True, counts, lead=3.25
-)
+ROLLOUTS = Stage("rollouts", 1, (), ("runs", "checks"), settings, work, lambda recipe, inputs: True, counts)

@@ -5,9 +5,6 @@ its first candidate, and `replays` finished the search.
 """
 
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any
-
-import orjson
 
 from misstep.labelling.stages.base import StageOutput
 from misstep.records import (
@@ -15,7 +12,6 @@ from misstep.records import (
     Check,
     Confirmed,
     Explanation,
-    Hint,
     Mistake,
     Planted,
     Replay,
@@ -112,14 +108,7 @@ def _searches(proposed: Row, settled: Row) -> list[Searched]:
     """Format 1 kept no record of a search."""
     if not proposed.get("search"):
         return []
-    search: dict[str, Any] = orjson.loads(proposed["search"])
-    hints = tuple(
-        Hint(source, int(position), weight)
-        for source, weights in search["hints"].items()
-        for position, weight in weights.items()
-    )
-    seen = tuple(search["wins"]), tuple(search["losses"]), search["collapse"]
-    return [Searched(proposed["task_id"], proposed["run_id"], tuple(settled["steered_by"]), hints, *seen)]
+    return [Searched(proposed["task_id"], proposed["run_id"], tuple(settled["steered_by"]))]
 
 
 def _add_what_followed(output: StageOutput, case: Row) -> None:
