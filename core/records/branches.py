@@ -3,7 +3,7 @@
 import hashlib
 
 from misstep.records.compression import to_bytes
-from misstep.records.runs import step_of
+from misstep.records.runs import steps_of
 from misstep.records.tape import Tape
 
 
@@ -19,7 +19,7 @@ def pack_branch(tape: Tape, forked: Tape, step: int) -> bytes:
         if own.agent != taped.agent or taped.ended > began:
             break
         start += 1
-    return to_bytes([step_of(index, tape[index]) for index in range(start, len(tape))])
+    return to_bytes(steps_of(tape, start))
 
 
 def branch_name(scope: str, episode: str, branch: bytes) -> str:

@@ -7,7 +7,8 @@ import orjson
 
 from misstep.records.errors import ErrorKind
 from misstep.records.ids import digest
-from misstep.records.messages import Action, Request
+from misstep.records.lineage import instances_in
+from misstep.records.messages import Action, Message, Request
 from misstep.records.pickling import ByFields
 
 Kind = Literal["message", "tool_call", "tool_result", "user"]
@@ -57,6 +58,10 @@ class Step:
     """Whether the reply ended at its token limit."""
     diff: str | None = None
     """What the step did to a workspace's files."""
+    instance: int | None = None
+    """Which of the agent's conversations the step is in, from 0. None for a tool's result, or if unknown."""
+    started_by: int | None = None
+    """The step whose tool call started this instance, where that is known."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +78,7 @@ class Entry(ByFields):
     seed: int | None = None
     began: int = 0
     ended: int = 0
-    """Ticks of the episode's own clock: they order the calls, and show which ones overlapped."""
+    """Ticks of the episode's own clock: they show which calls overlapped."""
     edited: bool = False
     """Whether the action is a substitute."""
     encoding: Encoding = "text"
@@ -90,6 +95,13 @@ class Entry(ByFields):
     def by_model(self) -> bool:
         return self.model is not None
 
+    @property
+    def messages(self) -> tuple[Message, ...]:
+        return self.request.messages if self.request else ()
+
+    def overlaps(self, other: "Entry") -> bool:
+        return self is not other and self.began < other.ended and other.began < self.ended
+
 
 @dataclass(frozen=True, slots=True)
 class Run(ByFields):
@@ -104,7 +116,7 @@ class Run(ByFields):
 
     @property
     def steps(self) -> list[Step]:
-        return [step_of(index, entry) for index, entry in enumerate(self.tape)]
+        return steps_of(self.tape)
 
     @property
     def model_steps(self) -> list[int]:
@@ -116,9 +128,14 @@ class Run(ByFields):
         return digest(self.task_id, [(entry.agent, entry.action.content) for entry in self.tape])
 
 
-def step_of(index: int, entry: Entry) -> Step:
-    action = entry.action
-    return Step(index, entry.agent, entry.kind, action.content, _calls_json(action), action.cut, entry.diff)
+def steps_of(tape: tuple[Entry, ...], start: int = 0) -> list[Step]:
+    instances = instances_in(tape)
+    steps = []
+    for index in range(start, len(tape)):
+        entry, action = tape[index], tape[index].action
+        said = action.content, _calls_json(action), action.cut
+        steps.append(Step(index, entry.agent, entry.kind, *said, entry.diff, *instances.get(index, ())))
+    return steps
 
 
 def _calls_json(action: Action) -> str | None:
