@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from misstep.records import Tally
 from misstep.records.rows import RUN_CONFIGS, split_of
-from misstep.release.counts import OUTCOMES, grouped, summed
+from misstep.release.counts import OUTCOMES, WITHOUT_LOSS, counted, grouped, summed
 from misstep.release.manifest import Manifest
 from misstep.release.schemas import CONFIGS
 from misstep.release.sql import Database, rows_of
@@ -20,6 +20,13 @@ _IN_TWO_SPLITS = f"""
     SELECT min(task_id) FROM runs GROUP BY hash(question), {_IMPORTED} HAVING count(DISTINCT split) > 1
     UNION SELECT task_id FROM runs WHERE {_IMPORTED} GROUP BY task_id HAVING count(DISTINCT split) > 1
     ORDER BY 1"""
+_PROOF = """fixed_content, repair_source, faulty_successes, faulty_runs, fixed_successes, fixed_runs, p_value,
+    replay_model, origin, loss"""
+_LABELS = f"SELECT id, decisive_step, decisive_agent, {_PROOF} FROM failures WHERE evidence = 'replay'"
+_DECISIVE = f"SELECT run_id, step, agent, {_PROOF} FROM mistakes WHERE decisive"
+_MISTAKES = """(
+    SELECT mistakes.*, steps[step + 1] AS faulty FROM mistakes
+    LEFT JOIN (SELECT id, steps FROM failures UNION ALL SELECT id, steps FROM unresolved) ON id = run_id)"""
 # Each query finds the offenders.
 _ACROSS_FILES = {
     "runs share an id": "SELECT id FROM runs GROUP BY id HAVING count(*) > 1",
@@ -39,17 +46,35 @@ _RULES = {
         WHERE decisive_step < 0 OR steps[decisive_step + 1].agent IS DISTINCT FROM decisive_agent""",
     "labels blame a user": """
         SELECT id FROM failures WHERE evidence <> 'source' AND steps[decisive_step + 1].kind = 'user'""",
-    "replay labels lack a fix that differs from the faulty step": """
-        SELECT id FROM failures WHERE evidence = 'replay'
-        AND (fixed_content IS NULL OR fixed_content = steps[decisive_step + 1].content)""",
-    "replay labels do not match their confirming replays": """
-        SELECT id FROM failures LEFT JOIN (
-            SELECT run_id, step, [
+    "runs have a replay label that is not their one decisive mistake": f"""
+        SELECT id FROM ({_LABELS} EXCEPT ALL {_DECISIVE})
+        UNION SELECT run_id FROM ({_DECISIVE} EXCEPT ALL {_LABELS})""",
+    "runs have several mistakes at one step": """
+        SELECT run_id FROM mistakes GROUP BY run_id, step HAVING count(*) > 1""",
+    "mistakes are not on a real step of a failed run, by the agent that they name": f"""
+        SELECT run_id FROM {_MISTAKES}
+        WHERE step < 0 OR faulty.agent IS DISTINCT FROM agent OR faulty.kind = 'user'""",
+    "mistakes lack a fix that differs from the faulty step": f"""
+        SELECT run_id FROM {_MISTAKES}
+        WHERE fixed IS NULL OR fixed_content IS NULL OR fixed_content = faulty.content""",
+    "mistakes do not match their confirming replays": """
+        SELECT run_id FROM mistakes LEFT JOIN (
+            SELECT run_id, step, trial, [
                 count(*) FILTER (arm = 'faulty' AND outcome = 'success'), count(*) FILTER (arm = 'faulty'),
                 count(*) FILTER (arm = 'fixed' AND outcome = 'success'), count(*) FILTER (arm = 'fixed')
-            ] AS seen FROM replays WHERE purpose = 'confirm' AND outcome <> 'error' GROUP BY run_id, step
-        ) ON run_id = id AND step = decisive_step WHERE evidence = 'replay'
-        AND seen IS DISTINCT FROM [faulty_successes, faulty_runs, fixed_successes, fixed_runs]""",
+            ] AS seen FROM replays WHERE purpose = 'confirm' AND outcome <> 'error' GROUP BY ALL
+        ) USING (run_id, step, trial)
+        WHERE seen IS DISTINCT FROM [faulty_successes, faulty_runs, fixed_successes, fixed_runs]""",
+    "mistakes have no tape": "SELECT run_id FROM mistakes ANTI JOIN tapes USING (run_id)",
+    "mistakes have a `loss` that is no chance or no share": """
+        SELECT run_id FROM mistakes WHERE loss IS NOT NULL AND (loss.share BETWEEN 0 AND 1 AND list_bool_and(
+            list_transform([loss.start, loss.before, loss.after],
+                lambda c: 0 <= c.low AND c.low <= c.high AND c.high <= 1 AND c.value BETWEEN 0 AND 1)
+        )) IS NOT TRUE""",
+    "labels have `losses` that are not shares of their steps": """
+        SELECT id FROM failures WHERE losses IS NULL
+            OR len(list_filter(losses, lambda l: l.step < 0 OR l.step >= len(steps) OR l.share < 0)) > 0
+            OR abs(list_sum(list_transform(losses, lambda l: l.share)) - 1) > 0.0005 * len(steps) + 1e-9""",
     "labels without replay carry replay counts": """
         SELECT id FROM failures
         WHERE evidence <> 'replay' AND coalesce(p_value, faulty_runs, fixed_runs) IS NOT NULL""",
@@ -75,6 +100,9 @@ _MEASURED = """
     ), sampled AS (
         SELECT run_id, outcome, if(arm = 'resampled', step, list_filter(sites, lambda s: s > step)[1]) AS site
         FROM replays JOIN sites USING (run_id) WHERE arm <> 'fixed' AND outcome <> 'error'
+        UNION ALL SELECT id, outcome, step FROM (
+            SELECT id, unnest(shared_probes, recursive := true) FROM failures
+        ) JOIN replays USING (run_id, step) WHERE arm = 'resampled' AND outcome <> 'error'
     ), counted AS (
         SELECT run_id, site, count(*) FILTER (outcome = 'success') AS successes, count(*) AS runs
         FROM sampled WHERE site IS NOT NULL GROUP BY ALL
@@ -88,16 +116,17 @@ _OF_CHANCE = {
             IS DISTINCT FROM coalesce(measured, [])""",
 }
 _RULES |= {
-    "labels without replay carry a chance, a drop or a shape": """
+    "labels without replay carry a chance, a drop, a shape or a loss": """
         SELECT id FROM failures WHERE evidence <> 'replay'
-        AND (len(chance), len(drops), shape) IS DISTINCT FROM (0, 0, 'unknown')""",
+        AND (len(chance), len(drops), len(losses), shape, loss IS NULL)
+            IS DISTINCT FROM (0, 0, 0, 'unknown', true)""",
     "labels have a drop that is no fall in chance at one of their steps": """
         SELECT id FROM failures WHERE drops IS NULL OR len(drops) <> len(list_distinct(list_transform(
             list_filter(drops, lambda d: d.step >= 0 AND d.step < len(steps)
                 AND d.after >= 0 AND d.after < d.before AND d.before <= 1),
             lambda d: d.step)))""",
-    "labels are `staged` with fewer than two drops": """
-        SELECT id FROM failures WHERE shape = 'staged' AND len(drops) < 2""",
+    "labels are `staged` with no `losses` and fewer than two drops": """
+        SELECT id FROM failures WHERE shape = 'staged' AND len(losses) = 0 AND len(drops) < 2""",
     "labels do not say where their mode or reason came from": """
         SELECT id FROM failures
         WHERE (failure_mode IS NULL) <> (mode_source IS NULL)
@@ -160,8 +189,8 @@ def _splits(connection: Database, imported: list[str]) -> list[str]:
 def _evidence(connection: Database, manifest: Manifest) -> list[str]:
     replay = manifest.recipe["replay"]
     sql = """
-        SELECT min(id), p_value, faulty_successes, faulty_runs, fixed_successes, fixed_runs
-        FROM failures WHERE evidence = 'replay' GROUP BY ALL ORDER BY 1"""
+        SELECT min(run_id), p_value, faulty_successes, faulty_runs, fixed_successes, fixed_runs
+        FROM mistakes GROUP BY ALL ORDER BY 1"""
     for example, p_value, *counts in connection.execute(sql).fetchall():
         tally = Tally(*(count or 0 for count in counts))
         if (
@@ -169,7 +198,7 @@ def _evidence(connection: Database, manifest: Manifest) -> list[str]:
             or not fisher_p(tally) * _ROUNDING <= p_value <= replay["alpha"]
             or tally.effect < replay["min_effect"]
         ):
-            return [f"some labels do not meet alpha and min_effect by their own counts, such as {example}"]
+            return [f"some mistakes do not meet alpha and min_effect by their own counts, such as {example}"]
     return []
 
 
@@ -195,6 +224,8 @@ def _counts(connection: Database, manifest: Manifest) -> list[str]:
         problems.append("the manifest's counts are not the sum of its domains")
     if manifest.shapes != grouped(connection, "shape", OUTCOMES["confirmed"]):
         problems.append("the manifest's counts of shapes are not those of the rows")
+    if manifest.labels_without_loss != counted(connection, WITHOUT_LOSS):
+        problems.append("the manifest's count of labels without a loss is not that of the rows")
     problems += [
         f"the card gives no source for {domain}"
         for domain in manifest.domains.keys() - manifest.sources.keys()

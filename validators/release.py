@@ -52,7 +52,7 @@ def validate(release: Release, since: Release | None = None) -> Findings:
     if damage := check_files(release, changed):
         return Findings({"files": damage}, [])
     with release.connect() as whole, database() as new:
-        add_views(new, release.data_folder, changed)
+        add_views(new, release.data_folder, release.view.names(changed))
         problems = {
             "files": [],
             "integrity": check_integrity(whole, release.manifest, new, release.view.unrecorded),

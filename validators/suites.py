@@ -43,6 +43,11 @@ _ORIGIN = _among("origin", ("natural", "injected", "imported"))
 _MODE = _among("failure_mode", MODES)
 _SOURCES = ("fault", "explainer", "analyzer", "judge", "source", "review")
 _RUN = [*_unique("id"), *_given("domain", "task_id", "question", "gold_answer", "final_answer", "steps")]
+_PROOF = [
+    _between("p_value", 0, 1),
+    _at_least("faulty_runs", "faulty_successes"),
+    _at_least("fixed_runs", "fixed_successes"),
+]
 _LABEL = [
     _ORIGIN,
     _MODE,
@@ -54,10 +59,9 @@ _LABEL = [
     _among("explained_mode", MODES),
     _between("decisive_step", 0),
     _at_least("steps", "decisive_step", or_equal=False),
-    _between("p_value", 0, 1),
-    _at_least("faulty_runs", "faulty_successes"),
-    _at_least("fixed_runs", "fixed_successes"),
+    *_PROOF,
 ]
+_MISTAKES = [*_given("run_id", "step", "agent", "decisive", "trial", "p_value"), _ORIGIN, *_PROOF]
 _REPLAYS = [
     *_given("run_id", "trial", "outcome"),
     _among("outcome", Outcome),
@@ -93,6 +97,7 @@ LABEL_SUITES: dict[str, list[Rule]] = {
 }
 RELEASE_SUITES: dict[str, list[Rule]] = {
     "failures": [*_RUN, *_LABEL, *_given("decisive_step", "decisive_agent", "origin", "evidence", "shape")],
+    "mistakes": _MISTAKES,
     "successes": _RUN,
     "unresolved": [*_RUN, *_given("why"), _ORIGIN, _among("why", Unresolved)],
     "replays": _REPLAYS,

@@ -1,6 +1,7 @@
-"""Runs both arms of a released label again, with new seeds."""
+"""Runs both arms of a released mistake again, with new seeds."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -29,21 +30,26 @@ from misstep.system.forks import RunForks, controlled
 
 _CLAIMS = """
     WITH chosen AS (
-        SELECT id FROM failures WHERE evidence = 'replay' ORDER BY hash(id, $seed), id LIMIT $most)
-    SELECT id, f.domain, f.task_id, question, gold_answer, final_answer, decisive_step, context, hidden,
-        origin, faulty_successes, faulty_runs, fixed_successes, fixed_runs
-    FROM failures f JOIN chosen USING (id) JOIN tapes ON run_id = id ORDER BY f.domain, f.task_id, id"""
+        SELECT * FROM mistakes WHERE decisive OR $every
+        ORDER BY hash(run_id, step, $seed), run_id, step LIMIT $most
+    ), failed AS (
+        SELECT id AS run_id, question, gold_answer, final_answer FROM failures
+        UNION ALL SELECT id, question, gold_answer, final_answer FROM unresolved)
+    SELECT chosen.*, question, gold_answer, final_answer, context, hidden
+    FROM chosen JOIN failed USING (run_id) JOIN tapes USING (run_id)
+    ORDER BY chosen.domain, chosen.task_id, run_id, step"""
 
 
 @dataclass(frozen=True, slots=True)
 class Label:
-    """A released label, without its tape."""
+    """A released mistake, without its run's tape."""
 
     id: str
     domain: str
     task: Task
     answer: str
     step: int
+    fixed: Action
     tally: Tally
     share: float
     """The least part of alpha that its trial can have had."""
@@ -63,6 +69,7 @@ class Claim:
 @dataclass(frozen=True, slots=True)
 class Finding:
     id: str
+    step: int
     holds: bool
     tally: Tally | None = None
     error: str | None = None
@@ -97,16 +104,17 @@ def verify_labels(
     release: Release,
     recipe: Recipe,
     folder: Path,
-    labels: Mapping[str, Label],
+    labels: Sequence[Label],
     runs: int,
     seed: int,
     progress: Progress,
 ) -> Verification:
     jobs = jobs_for(release, labels, runs, seed)
     results = run_jobs(recipe, folder, jobs, len(labels), progress, StoredBlobs.of(release))
-    found: dict[str, Finding] = {finding.id: finding for finding in results}
-    findings = [found[name] for name in labels]
-    controls = ControlReport.of((labels[each.id].domain, check) for each in findings for check in each.checks)
+    found: dict[tuple[str, int], Finding] = {(finding.id, finding.step): finding for finding in results}
+    findings = [found[label.id, label.step] for label in labels]
+    domains = {label.id: label.domain for label in labels}
+    controls = ControlReport.of((domains[each.id], check) for each in findings for check in each.checks)
     return Verification(
         findings,
         held=Share.of(sum(finding.holds for finding in findings), len(findings)),
@@ -126,22 +134,25 @@ def _changed_models(released: ControlReport | None, now: ControlReport) -> Itera
             yield f"models.{name} made the release as {made_by[0]!r}, and now answers as {answers_as[0]!r}"
 
 
-def labels_of(release: Release, most: int | None, seed: int) -> dict[str, Label]:
-    with release.connect() as connection:
-        return {
-            row["id"]: _label(row)
-            for row in rows_of(connection, _CLAIMS, {"seed": seed, "most": most or 2**62})
-        }
+def labels_of(release: Release, most: int | None, seed: int, every: bool = False) -> list[Label]:
+    """The decisive mistakes, or `every` one."""
+    with release.reading() as connection:
+        rows = rows_of(connection, _CLAIMS, {"seed": seed, "most": most or 2**62, "every": every})
+        return [_label(row) for row in rows]
 
 
-def jobs_for(release: Release, labels: Mapping[str, Label], runs: int, seed: int) -> Iterator[Job]:
+def jobs_for(release: Release, labels: Sequence[Label], runs: int, seed: int) -> Iterator[Job]:
     """Tapes are read one by one, as the jobs are taken."""
-    rows = (row for path in release.files_of("tapes") for row in read_rows(path) if row["run_id"] in labels)
-    for order, row in enumerate(rows):
-        label = labels[row["run_id"]]
+    by_run = defaultdict(list)
+    for label in labels:
+        by_run[label.id].append(label)
+    rows = (row for path in release.files_of("tapes") for row in read_rows(path))
+    with_tapes = ((label, row) for row in rows for label in by_run.get(row["run_id"], ()))
+    for order, (label, row) in enumerate(with_tapes):
         run = Run(label.id, label.task.id, "failure", label.answer, unpack_tape(row))
-        claim = Claim(run, label.step, action_of(row["fixed"]), runs, seed, label.tally, label.share)
-        yield Job(verify_claim, "verify", label.domain, label.task, claim, Scope(label.id), order)
+        claim = Claim(run, label.step, label.fixed, runs, seed, label.tally, label.share)
+        scope = Scope(f"{label.id}/{label.step}")
+        yield Job(verify_claim, "verify", label.domain, label.task, claim, scope, order)
 
 
 async def verify_claim(runner: RecipeRunner, claim: Claim) -> Finding:
@@ -153,15 +164,16 @@ async def verify_claim(runner: RecipeRunner, claim: Claim) -> Finding:
             await controls.require_sound_task(solved=tally.fixed_successes > 0)
     except Inconclusive as end:
         detail = runner.recipe.scrubber()(end.detail)
-        return Finding(claim.run.id, False, error=detail, checks=controls.checks)
+        return Finding(claim.run.id, claim.step, False, error=detail, checks=controls.checks)
     holds = at_worst(tally, claim.runs).effect >= runner.recipe.replay.min_effect
     combined = pooled(claim.tally, tally)
     p_value = anytime_p(combined, claim.share)
-    return Finding(claim.run.id, holds, tally, None, combined, p_value, controls.checks)
+    return Finding(claim.run.id, claim.step, holds, tally, None, combined, p_value, controls.checks)
 
 
 def _label(row: dict[str, Any]) -> Label:
     task = task_of(row)
     tally = Tally(*(row[each.name] for each in fields(Tally)))
-    share = 1.0 if row["origin"] == "injected" else min(SHARES)
-    return Label(row["id"], row["domain"], task, row["final_answer"], row["decisive_step"], tally, share)
+    share = 1.0 if row["repair_source"] == "original" else min(SHARES)
+    fixed = action_of(row["fixed"])
+    return Label(row["run_id"], row["domain"], task, row["final_answer"], row["step"], fixed, tally, share)

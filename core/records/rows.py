@@ -5,7 +5,7 @@ from typing import Literal
 
 import pyarrow as pa
 
-from misstep.records import Action, Arm, Chance, Drop, Outcome, Shape, Step, Unresolved
+from misstep.records import Action, Arm, Chance, Drop, Loss, Outcome, Shape, Share, Step, Unresolved
 from misstep.records.arrow import schema_of
 from misstep.records.ids import digest
 from misstep.records.tape import EntryRow, MessageRow, OptionsRow
@@ -14,6 +14,14 @@ SPLITS = ("train", "validation", "test")
 RUN_CONFIGS = ("failures", "successes", "unresolved")
 Origin = Literal["natural", "injected", "imported"]
 Evidence = Literal["replay", "consensus", "source", "review"]
+
+
+@dataclass(frozen=True)
+class SharedProbes:
+    """The probes of a step that are stored under another failure, which has the same prefix."""
+
+    step: int
+    run_id: str
 
 
 @dataclass(kw_only=True)
@@ -39,6 +47,9 @@ class Label:
     shape: Shape = "unknown"
     mode_source: str | None = None
     explained_mode: str | None = None
+    loss: Loss | None = None
+    losses: list[Share] = field(default_factory=list)
+    shared_probes: list[SharedProbes] = field(default_factory=list)
 
 
 @dataclass(kw_only=True)
@@ -80,6 +91,28 @@ class _OfRun:
     run_id: str
     domain: str
     task_id: str
+
+
+@dataclass(kw_only=True)
+class MistakeRow(_OfRun):
+    """A step at which a trial told the run's own action from a fixed one."""
+
+    origin: Origin | None
+    step: int
+    agent: str
+    decisive: bool
+    """Whether the run's row of `failures` rests on this mistake."""
+    fixed_content: str
+    repair_source: str
+    trial: str
+    faulty_successes: int
+    faulty_runs: int
+    fixed_successes: int
+    fixed_runs: int
+    p_value: float
+    replay_model: str
+    loss: Loss | None
+    fixed: Action
 
 
 @dataclass(kw_only=True)
@@ -156,8 +189,9 @@ CORE_CONFIGS: dict[str, pa.Schema] = {
             "fixed_runs",
         ),
         *("p_value", "replay_model", "credit", "chance", "drops", "shape", "steered_by"),
-        *("mode_source", "explained_mode", *_REVIEW_AND_HISTORY),
+        *("mode_source", "explained_mode", "loss", "losses", "shared_probes", *_REVIEW_AND_HISTORY),
     ),
+    "mistakes": schema_of(MistakeRow),
     "successes": _run_columns("rollouts"),
     "unresolved": _run_columns("origin", "why", "detail", *_REVIEW_AND_HISTORY),
     "replays": schema_of(ReplayRow),
@@ -166,7 +200,14 @@ CORE_CONFIGS: dict[str, pa.Schema] = {
     "tapes": schema_of(TapeRow),
     "snapshots": schema_of(SnapshotRow),
 }
-_LANDED = {"runs": RunRow, "replays": ReplayRow, "branches": BranchRow, "votes": VoteRow, "tapes": TapeRow}
+_LANDED = {
+    "runs": RunRow,
+    "mistakes": MistakeRow,
+    "replays": ReplayRow,
+    "branches": BranchRow,
+    "votes": VoteRow,
+    "tapes": TapeRow,
+}
 LABEL_TABLES = {name: schema_of(row).append(pa.field("split", pa.string())) for name, row in _LANDED.items()}
 """What the labels stage lands. The judges' weights, and so their consensus, need every partition."""
 

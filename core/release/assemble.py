@@ -11,7 +11,7 @@ from misstep.records.errors import InputError, MisstepError
 from misstep.records.ids import digest
 from misstep.release import guessers, tallies
 from misstep.release.card import write_card
-from misstep.release.counts import grouped, rows_by_split, summed
+from misstep.release.counts import WITHOUT_LOSS, counted, grouped, rows_by_split, summed
 from misstep.release.manifest import RELEASE_VERSION, Cost, Manifest, Source
 from misstep.release.plan import plain, planned, row_settings
 from misstep.release.public_recipe import public_recipe
@@ -91,6 +91,7 @@ def _assemble(build: Build) -> Release:
             panel=plan.panel,
             explanations=plan.explanations,
             shapes=grouped(connection, "shape", "failures WHERE evidence = 'replay'"),
+            labels_without_loss=counted(connection, WITHOUT_LOSS),
             baselines=guessers.cross_validated(guessers.sample(connection)),
             cost=Cost.of(build.spending(), recipe),
             configs=rows_by_split(files),

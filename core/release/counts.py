@@ -15,12 +15,18 @@ OUTCOMES = {
     "consensus": "failures WHERE evidence = 'consensus'",
     "source": "failures WHERE evidence = 'source'",
     "unresolved": "unresolved WHERE true",
+    "mistakes": "mistakes WHERE true",
 }
 """Counts that are read from the release itself, and the rows that each counts."""
+WITHOUT_LOSS = "failures WHERE evidence = 'replay' AND loss IS NULL"
 
 
 def grouped(connection: Database, key: str, rows: str) -> dict[str, int]:
     return dict(connection.execute(f"SELECT {key}, count(*) FROM {rows} GROUP BY 1 ORDER BY 1").fetchall())
+
+
+def counted(connection: Database, rows: str) -> int:
+    return int(connection.execute(f"SELECT count(*) FROM {rows}").fetchall()[0][0])
 
 
 def summed(domains: Mapping[str, Mapping[str, int]]) -> dict[str, int]:

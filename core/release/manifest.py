@@ -183,6 +183,8 @@ class Manifest(BaseModel):
     explanations: Explanations | None = None
     shapes: dict[str, int] = {}
     """Of the replay-confirmed labels."""
+    labels_without_loss: int = 0
+    """Replay-confirmed labels of a review or an earlier Misstep. They did not have to meet the claim."""
     adaptations: dict[str, list[str]] = {}
     """By model: how its requests and counts differed from the recipe."""
     code: dict[str, str] = {}

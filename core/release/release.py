@@ -72,15 +72,15 @@ class Release:
         return self.view.folder(self.path)
 
     def files_of(self, config: str) -> list[Path]:
-        folder = self.data_folder
-        return [folder / name for name in sorted(self.manifest.files) if name.startswith(f"data/{config}/")]
+        folder, names = self.data_folder, self.view.names(self.manifest.files)
+        return [folder / name for name in sorted(names) if name.startswith(f"data/{config}/")]
 
     def connect(self) -> "Database":
         from misstep.release.sql import add_views, database
 
         connection = database()
         with self._explained():
-            add_views(connection, self.data_folder, list(self.manifest.files))
+            add_views(connection, self.data_folder, self.view.names(self.manifest.files))
         return connection
 
     @contextmanager

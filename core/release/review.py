@@ -1,6 +1,7 @@
 """Applies a review's decisions to the rows of a release. It calls no model, and loses no evidence."""
 
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 
 from misstep.recipe.review import Decision
 from misstep.records.errors import InputError
-from misstep.records.rows import LABEL_COLUMNS
+from misstep.records.rows import LABEL_COLUMNS, Label
 from misstep.records.scrub import Scrubber
 from misstep.release.counts import grouped
 from misstep.release.manifest import Reviews
@@ -27,7 +28,7 @@ _REVIEWED = """
     UNION ALL SELECT id, review, review_note, NULL, original.decisive_step, NULL, NULL
     FROM unresolved WHERE review IS NOT NULL ORDER BY id"""
 _DECISIONS: dict[str, Any] = {"accepted": "accept", "rejected": "reject", "corrected": "correct"}
-_UNMEASURED: Row = dict.fromkeys(LABEL_COLUMNS) | {"chance": [], "drops": [], "shape": "unknown"}
+_UNMEASURED: Row = asdict(Label())
 
 
 def decisions_on(runs: Path, decisions: Mapping[str, Decision]) -> dict[str, Decision]:
@@ -46,6 +47,27 @@ def with_reviews(runs: pa.Table, decisions: Mapping[str, Decision], scrub: Scrub
         return runs
     changed = [row | scrub.deep(_changes(row, decisions[row["id"]])) for row in rows]
     return pa.concat_tables([runs.filter(pc.invert(named)), pa.Table.from_pylist(changed, runs.schema)])
+
+
+def reviewed_labels(runs: pa.Table) -> dict[str, Row]:
+    """By run, what `reviewed_mistakes` needs of the rows that `with_reviews` gave."""
+    labels = runs.select(["id", "review", "evidence", "decisive_step"])
+    return {row["id"]: row for row in labels.filter(pc.is_valid(runs["review"])).to_pylist()}
+
+
+def reviewed_mistakes(mistakes: pa.Table, labels: Mapping[str, Row]) -> pa.Table:
+    """A rejected step is withdrawn. A step that the label was moved from is a mistake, but not decisive."""
+    if not labels:
+        return mistakes
+    kept = []
+    for mistake in mistakes.to_pylist():
+        label = labels.get(mistake["run_id"])
+        if label and label["review"] == "rejected" and label["decisive_step"] == mistake["step"]:
+            continue
+        if label and label["evidence"] != "replay":
+            mistake["decisive"] = False
+        kept.append(mistake)
+    return pa.Table.from_pylist(kept, mistakes.schema)
 
 
 def reviews_in(connection: Database, decisions: Mapping[str, Decision]) -> Reviews:

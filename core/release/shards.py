@@ -1,6 +1,6 @@
 """The files of one partition, or of one block of joined partitions, in a release."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack
 from heapq import merge
@@ -18,12 +18,13 @@ from misstep.records.scrub import Scrubber
 from misstep.release.joining import Block
 from misstep.release.manifest import RELEASE_VERSION, File
 from misstep.release.release import Release
-from misstep.release.review import with_reviews
+from misstep.release.review import reviewed_labels, reviewed_mistakes, with_reviews
 from misstep.release.schemas import CONFIGS
 from misstep.release.snapshots import snapshot_rows
 from misstep.release.sql import database
 from misstep.release.views.branches import branch_rows
-from misstep.release.views.labels import label_rows
+from misstep.release.views.labels import dpo_rows, label_rows
+from misstep.release.views.mistaken import mistaken_prefixes
 from misstep.release.views.prefixes import prefix_rows
 from misstep.storage.files import link_or_copy
 from misstep.storage.partitions import Store
@@ -113,14 +114,18 @@ def write_shard(
 ) -> dict[str, File]:
     """`agreed` has the consensus-only labels that are admitted."""
     recipe = store.project.recipe
+    reviewed: dict[str, Row] = {}
     with _ShardFiles(folder, partition) as shard, database() as connection:
         connection.register("agreed", pa.Table.from_pylist(agreed, _CONSENSUS))
         for part in in_order(store.path(partition, "labels", "runs"), ["id"]):
             connection.register("runs", part)
             runs = connection.sql(_WITH_CONSENSUS).to_arrow_table()
             runs = with_reviews(runs, recipe.decisions, scrub).sort_by("id")
+            reviewed |= reviewed_labels(runs)
             for config, status in _STATUSES.items():
                 shard.add_table(config, runs.filter(pc.equal(runs["status"], status)))
+        for part in in_order(store.path(partition, "labels", "mistakes"), ["run_id", "step"]):
+            shard.add_table("mistakes", reviewed_mistakes(part, reviewed))
         for config, keys in _ORDERS.items():
             for part in in_order(store.path(partition, "labels", config), keys):
                 shard.add_table(config, part)
@@ -138,22 +143,35 @@ def write_shard(
 
 
 def _write_snapshots(shard: _ShardFiles, split: str, journal: Path, scrub: Scrubber) -> None:
-    for row in snapshot_rows(shard.rows("failures", split), shard.rows("tapes", split), journal, scrub):
+    for row in snapshot_rows(shard.rows("mistakes", split), shard.rows("tapes", split), journal, scrub):
         shard.add("snapshots", split, row, len(row["data"]))
+
+
+def _failed_runs(shard: _ShardFiles, split: str) -> Iterator[Row]:
+    """In the order of their ids, each with its rows of `mistakes`."""
+    mistakes = defaultdict(list)
+    for row in shard.rows("mistakes", split):
+        mistakes[row["run_id"]].append(row)
+    runs = merge(shard.rows("failures", split), shard.rows("unresolved", split), key=lambda row: row["id"])
+    return (run | {"mistakes": mistakes[run["id"]]} for run in runs)
 
 
 def _write_views(shard: _ShardFiles, split: str, evidence: Collection[str], folder: Path) -> None:
     def failures() -> Iterator[Row]:
-        return (row for row in shard.rows("failures", split) if row["evidence"] in evidence)
+        return (row for row in _failed_runs(shard, split) if row.get("evidence") in evidence)
 
+    if "replay" in evidence:
+        for row in dpo_rows(_failed_runs(shard, split), shard.rows("tapes", split)):
+            shard.add("dpo", split, row)
     if next(failures(), None) is None:
         return
-    for config, row in label_rows(failures(), shard.rows("tapes", split)):
+    mistaken = mistaken_prefixes(_failed_runs(shard, split))
+    for config, row in label_rows(failures(), mistaken):
         shard.add(config, split, row)
     # Sorted by a hash, so that a prefix's place says nothing of its run or its label.
     unsorted, columns = folder / ".prefixes", CONFIGS["prefixes"].append(pa.field("order", pa.string()))
     with writing(unsorted, columns, RELEASE_VERSION) as writer:
-        for row in prefix_rows(failures, lambda: shard.rows("successes", split)):
+        for row in prefix_rows(failures, lambda: shard.rows("successes", split), mistaken):
             writer.add(row)
     for part in in_order(unsorted, ["order"]):
         shard.add_table("prefixes", part.append_column("split", pa.repeat(split, part.num_rows)))
@@ -161,7 +179,7 @@ def _write_views(shard: _ShardFiles, split: str, evidence: Collection[str], fold
 
 
 def _write_branch_views(shard: _ShardFiles, split: str, spec: ReplaySpec) -> None:
-    runs = merge(shard.rows("failures", split), shard.rows("unresolved", split), key=lambda row: row["id"])
+    runs = _failed_runs(shard, split)
     for config, row in branch_rows(runs, shard.rows("tapes", split), shard.rows("replays", split), spec):
         shard.add(config, split, row)
 

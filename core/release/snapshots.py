@@ -1,5 +1,6 @@
-"""The `snapshots` config: the files that a workspace's labels are replayed from by `verify`."""
+"""The `snapshots` config: the files that a workspace's mistakes are replayed from by `verify`."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Self
@@ -19,17 +20,20 @@ from misstep.storage.tables import Row, read_rows
 
 
 def snapshot_rows(
-    failures: Iterable[Row], tapes: Iterable[Row], journal: Path, scrub: Scrubber
+    mistakes: Iterable[Row], tapes: Iterable[Row], journal: Path, scrub: Scrubber
 ) -> Iterator[Row]:
     """Each block once, with the first run that needs it. A file with a key or a home folder is left out."""
-    steps = {row["id"]: row["decisive_step"] for row in failures if row["evidence"] == "replay"}
+    steps = defaultdict(list)
+    for mistake in mistakes:
+        steps[mistake["run_id"]].append(mistake["step"])
     seen: set[tuple[str, ...]] = set()
     written: set[str] = set()
     for row in tapes:
         if row["run_id"] not in steps:
             continue
         of_run = {key: row[key] for key in ("run_id", "domain", "task_id")}
-        for names in _contents(_snapshots_up_to(row["tape"], steps[row["run_id"]]), journal, seen):
+        needed = [name for step in steps[row["run_id"]] for name in _snapshots_up_to(row["tape"], step)]
+        for names in _contents(needed, journal, seen):
             if not _is_public(names, journal, scrub):
                 continue
             for name in names:

@@ -15,7 +15,7 @@ from misstep.storage.mirror import changing
 from misstep.storage.partitions import Receipt, Shed, Store
 from misstep.storage.tables import read_rows, row_groups, writing
 
-_DROPPED = ("tapes", "replays", "branches")
+_DROPPED = ("mistakes", "tapes", "replays", "branches")
 
 
 def label_bytes(store: Store, partition: Partition, receipt: Receipt) -> int:

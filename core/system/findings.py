@@ -33,6 +33,7 @@ async def find(runner: TaskRunner, run: Run, spec: ReplaySpec, samples: Sequence
             **asdict(each.tally),
             p_value=each.p_value,
             decisive=each == decisive,
+            loss=each.loss,
         )
         for each in sorted(proven, key=lambda each: each.step)
     ]

@@ -9,7 +9,7 @@ from pathlib import Path
 import orjson
 
 from misstep import records
-from misstep.records import Check, Outcome, Step, Task, Unresolved
+from misstep.records import Check, Loss, Outcome, Step, Task, Unresolved
 from misstep.records.errors import InputError
 from misstep.records.scrub import Scrubber, known_secrets
 from misstep.records.tape import pack_tape, unpack_tape
@@ -136,6 +136,8 @@ class Mistake:
     fixed_runs: int
     p_value: float
     decisive: bool
+    loss: Loss | None = None
+    """The run's chance at its start, before and after this step, and the step's share of the loss."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -179,6 +181,9 @@ class Finding:
                 f"Replays succeeded {each.faulty_successes}/{each.faulty_runs} as it was, and "
                 f"{each.fixed_successes}/{each.fixed_runs} fixed (p = {each.p_value:.2g}).",
             ]
+            if each.loss:
+                before, after = each.loss.before.value, each.loss.after.value
+                lines.append(f"It took the chance of success from about {before:.0%} to {after:.0%}.")
         if self.why:
             lines.append(f"No decisive step ({self.why}). {self.run.shown(self.detail or '', 1000)}")
         return "\n".join([*lines, f"This took {self.calls:,} model calls."])

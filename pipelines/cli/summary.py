@@ -21,6 +21,7 @@ _EXAMPLE = """
     SELECT * FROM failures WHERE id = (SELECT id FROM failures
         ORDER BY evidence <> 'replay', origin <> 'natural', p_value, id LIMIT 1)"""
 _AROUND = 3
+_ALWAYS_SHOWN = ("rollouts", "failures", "confirmed", "unresolved", "errors")
 
 
 def print_findings(project: Project, scrub: Scrubber) -> None:
@@ -66,10 +67,12 @@ def _print_next(out: Path, manifest: Manifest, recipe: Path | None) -> None:
     quoted = shlex.quote(latest)
     print(f"\nRelease: {latest}\nReport:  {(out / 'report.html').resolve().as_uri()}\nNext:")
     print(f"  misstep validate {quoted}")
-    if manifest.counts["failures"]:
+    if manifest.counts["failures"] or manifest.counts["mistakes"]:
         print(f"  misstep patterns {quoted}")
-    if manifest.counts["confirmed"]:
+    if manifest.counts["mistakes"]:
         own = f" --recipe {shlex.quote(str(recipe))}" if recipe else ""
+        if not manifest.counts["confirmed"]:
+            own += " --mistakes"
         print(f"  misstep verify {quoted} --sample 5{own}")
     print(f"  datasets.load_dataset({str(out / 'latest')!r})")
 
@@ -90,6 +93,7 @@ def _funnel(manifest: Manifest) -> list[tuple[str, int, str]]:
         ("rollouts", n["rollouts"], _listed(endings)),
         ("failures", natural + injected, _listed({origin: natural, "injected": injected})),
         ("confirmed", n["confirmed"], _listed(confirmed)),
+        ("mistakes", n["mistakes"], f"proven by replay, {n['confirmed']:,} of them decisive"),
         ("source", n["source"], "labelled by the sets that they came with"),
         ("consensus", n["consensus"], "labelled by judges alone"),
         ("reviewed", sum(reviewed.values()), _listed(reviewed)),
@@ -97,7 +101,7 @@ def _funnel(manifest: Manifest) -> list[tuple[str, int, str]]:
         ("scrubbed", n.get("scrubbed_steps", 0), "steps had a key or a home folder replaced"),
         ("errors", n["errors"], "rollouts, never labelled" if n["errors"] else ""),
     ]
-    return [row for row in rows if row[1] or row[0] not in ("source", "consensus", "reviewed", "scrubbed")]
+    return [row for row in rows if row[1] or row[0] in _ALWAYS_SHOWN]
 
 
 def _listed(counts: Mapping[str, int]) -> str:
@@ -154,6 +158,9 @@ def _example(row: dict[str, Any]) -> list[str]:
             f"  Replays succeeded {row['faulty_successes']}/{row['faulty_runs']} as it was, and "
             f"{row['fixed_successes']}/{row['fixed_runs']} fixed (p = {row['p_value']:.3f})."
         )
+    if row["loss"]:
+        before, after = (row["loss"][side]["value"] for side in ("before", "after"))
+        lines.append(f"  The step took the chance of success from about {before:.0%} to {after:.0%}.")
     if row["reason"]:
         lines.append(f"  Why, from the {row['reason_source']}: {one_line(row['reason'], 200)}")
     return lines

@@ -21,6 +21,9 @@ _LISTED = 20
 def verify(
     release: ReleaseArgument,
     sample: Annotated[int | None, typer.Option(metavar="N", min=1, help="Verify only N labels.")] = None,
+    mistakes: Annotated[
+        bool, typer.Option("--mistakes", help="Verify the mistakes that are not decisive too.")
+    ] = False,
     recipe: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Supplies your own code, and where models run.")
     ] = None,
@@ -48,12 +51,14 @@ def verify(
     opened = Release.open(release)
     if seed is None:
         seed = secrets.randbelow(2**31)
-    labels = labels_of(opened, sample, seed)
+    labels = labels_of(opened, sample, seed, every=mistakes)
+    if not labels and opened.manifest.counts.get("mistakes"):
+        raise MisstepError(f"{release} has no decisive mistake. Pass --mistakes to verify the others.")
     if not labels:
         raise MisstepError(f"{release} has no replay-confirmed label to verify.")
     rerun = rerun_recipe(opened, recipe, url, api_key_env)
     folder = recipe.resolve().parent if recipe else Path.cwd()
-    check_domains(rerun, folder, labels.values())
+    check_domains(rerun, folder, labels)
     for warning in opened.view.cautions:
         print(f"Warning: {warning}.", file=sys.stderr)
     with Display("labels") as display:
@@ -80,10 +85,11 @@ def _as_json(result: "Verification", seed: int) -> dict[str, object]:
 
 def _lines(result: "Verification", runs: int, seed: int) -> Iterator[str]:
     for finding in [finding for finding in result.findings if not finding.holds][:_LISTED]:
+        name = f"{finding.id}, step {finding.step},"
         if finding.tally:
-            yield "{} does not hold: faulty {}/{}, fixed {}/{}".format(finding.id, *astuple(finding.tally))
+            yield "{} does not hold: faulty {}/{}, fixed {}/{}".format(name, *astuple(finding.tally))
         else:
-            yield f"{finding.id} could not be run: {finding.error}"
+            yield f"{name} could not be run: {finding.error}"
     yield from result.controls.lines
     yield f"Labels that hold: {result.held}."
     p_values = [finding.p_value for finding in result.findings if finding.holds and finding.p_value]

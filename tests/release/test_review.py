@@ -72,6 +72,9 @@ def test_each_decision_is_applied_with_no_model_call_and_no_evidence_is_lost(bui
     label = [after[renamed][name] for name in ("evidence", "failure_mode", "mode_source", "reason")]
     assert label == ["replay", "early_stop", "review", MARKUP]
     assert by_id(built[1]).keys() - {row["run_id"] for row in rows(release, "sft")} == {rejected, moved}
+    decisive = {row["run_id"]: row["decisive"] for row in rows(release, "mistakes")}
+    assert [decisive.get(run) for run in (accepted, rejected, moved, renamed)] == [True, None, False, True]
+    assert rejected not in {row["run_id"] for row in rows(release, "dpo")}
     assert rows(release, "replays") == rows(built[1], "replays")
     assert release.manifest.review.applied == {"accepted": 1, "corrected": 2, "rejected": 1}
     assert sum("were not applied" in warning for warning in findings.warnings) == 2
@@ -99,6 +102,12 @@ def test_on_request_replay_confirms_a_moved_step_only_where_it_can(built, tmp_pa
     assert (proven["decisive_step"], proven["evidence"], proven["review"]) == (1, "replay", "corrected")
     assert proven["fixed_content"].startswith("calculator(") and proven["original"]["decisive_step"] == 0
     assert (unproven["decisive_step"], unproven["evidence"]) == (3, "review")
+    mistakes = rows(release, "mistakes")
+    found = [
+        [(m["step"], m["decisive"]) for m in mistakes if m["run_id"] == r["id"]] for r in (first, second)
+    ]
+    assert found == [[(0, False), (1, True)], [(0, False)]]
+    assert (proven["loss"], release.manifest.labels_without_loss) == (None, 1)
 
 
 def test_a_step_that_the_run_lacks_is_refused(built, tmp_path):

@@ -8,7 +8,8 @@ from misstep.models.protocols.chat import read_request
 from misstep.records import Action, Entry
 from misstep.records.tape import pack_tape
 from misstep.release.views import VIEW_SCHEMAS
-from misstep.release.views.labels import label_rows
+from misstep.release.views.labels import dpo_rows, label_rows
+from misstep.release.views.mistaken import mistaken_prefixes
 from misstep.release.views.prefixes import prefix_rows
 from misstep.rewards import tracer_reward
 
@@ -26,7 +27,14 @@ def run(id_="r", contents=CONTENTS, question="What is 2 and 3?"):
 def failure(step=1, id_="r", contents=CONTENTS, question="What is 2 and 3?", **label):
     defaults = {"origin": "injected", "failure_mode": "wrong_operation", "reason": "It subtracts."}
     where = {"decisive_step": step, "decisive_agent": AGENTS[step % 4], "fixed_content": "calculator(2 + 3)"}
-    return run(id_, contents, question) | defaults | where | label
+    row = run(id_, contents, question) | defaults | where | {"original": None, "mistakes": []} | label
+    if row["fixed_content"]:
+        row["mistakes"] = [*row["mistakes"], mistake(step, row["fixed_content"], decisive=True)]
+    return row
+
+
+def mistake(step, fixed="Add.", decisive=False, share=0.3):
+    return {"step": step, "fixed_content": fixed, "decisive": decisive, "loss": {"share": share}}
 
 
 def tapes(request=REQUEST):
@@ -35,12 +43,15 @@ def tapes(request=REQUEST):
     return {"r": pack_tape(tape)}
 
 
-def view_rows(failures, successes, tapes):
-    views = {name: [] for name in VIEW_SCHEMAS}
-    for name, row in label_rows(failures, [tape | {"run_id": run_id} for run_id, tape in tapes.items()]):
+def view_rows(failures, successes, tapes, unresolved=()):
+    views, failed = {name: [] for name in VIEW_SCHEMAS}, [*failures, *unresolved]
+    mistaken = mistaken_prefixes(failed)
+    for name, row in label_rows(failures, mistaken):
         views[name].append(row)
-    prefixes = sorted(prefix_rows(lambda: failures, lambda: successes), key=lambda row: row.pop("order"))
-    return views | {"prefixes": prefixes}
+    taped = [row for row in failed if row["id"] in tapes]
+    views["dpo"] = list(dpo_rows(taped, [tape | {"run_id": run_id} for run_id, tape in tapes.items()]))
+    prefixes = prefix_rows(lambda: failures, lambda: successes, mistaken)
+    return views | {"prefixes": sorted(prefixes, key=lambda row: row.pop("order"))}
 
 
 def said(text):
@@ -94,10 +105,38 @@ def test_no_pair_without_a_models_choice_and_its_fix():
         (failure(2), tapes()),
         (failure(failure_mode="stale_result"), tapes()),
         (failure(fixed_content=None), tapes()),
-        (failure(), {}),
     ]:
         views = view_rows([row], [], tape)
         assert (len(views["dpo"]), len(views["sft"])) == (0, 1)
+
+
+def test_every_mistake_gives_a_pair_with_or_without_a_label():
+    unresolved = run() | {"mistakes": [mistake(0), mistake(3, "Answer: 5")]}
+    pairs = view_rows([], [], tapes(), [unresolved])["dpo"]
+    assert [(pair["step"], pair["chosen"], pair["rejected"]) for pair in pairs] == [
+        (0, said("Add."), said(CONTENTS[0])),
+        (3, said("Answer: 5"), said(CONTENTS[3])),
+    ]
+
+
+def test_no_view_clears_an_earlier_mistake():
+    successes = [run("ok", "wxyz"), run("lucky", [*CONTENTS[:2], "y", "z"])]
+    views = view_rows([failure(3, mistakes=[mistake(1)])], successes, {})
+    assert views["stepwise"][0]["labels"] == [True, False, True, False]
+    assert views["sft"] == views["grpo"] == []
+    assert {(row["run_id"], row["length"], row["safe"]) for row in views["prefixes"]} == {
+        ("r", 4, False),
+        ("ok", 4, True),
+    }
+
+
+def test_a_tracer_may_pass_over_a_mistake_that_the_run_recovered_from():
+    assert len(view_rows([failure(3, mistakes=[mistake(1, share=0.01)])], [], {})["sft"]) == 1
+
+
+def test_a_mistake_that_another_run_proved_is_no_good_step():
+    other = run("other", [CONTENTS[0], "Stop."]) | {"mistakes": [mistake(0)]}
+    assert view_rows([failure(1)], [], {}, [other])["stepwise"][0]["labels"] == [False, False]
 
 
 def test_native_tool_calls_become_plain_turns():

@@ -15,7 +15,7 @@ from misstep.storage.journal import Journal
 from support import sums
 from support.cli import contents, manifest, misstep
 from support.server import ScriptedServer
-from support.stored import FIXTURES, copy_of, rebuild
+from support.stored import FIXTURES, as_opened, copy_of, rebuild
 
 FORMAT_1_CONFIGS = manifest(FIXTURES / "format_1" / "release")["configs"].keys() | {"unresolved"}
 ADDED_COLUMNS = [
@@ -29,6 +29,9 @@ ADDED_COLUMNS = [
     "review_note",
     "original",
     "rollouts",
+    "loss",
+    "losses",
+    "shared_probes",
 ]
 
 
@@ -68,6 +71,10 @@ def readable(release):
         tables[name] = [{k: v for k, v in row.items() if k not in ADDED_COLUMNS} for row in tables[name]]
     for step in (step for rows in tables.values() for row in rows for step in row.get("steps", ())):
         assert not any([step.pop("cut", False), step.pop("diff", None)])
+        for name in ("instance", "started_by"):
+            step.pop(name, None)
+    for pair in tables.get("dpo", ()):
+        pair.pop("step", None)
     tables["tapes"] = [
         (row["run_id"], requests_of(row), [(e["agent"], e["seed"], e["action"]["text"]) for e in row["tape"]])
         for row in tables["tapes"]
@@ -81,6 +88,7 @@ def test_the_partitions_give_the_same_rows_with_no_model_call_and_outlast_a_new_
         assert server.requests == [] and "cached verdicts" not in done.output
         assert "7 labels are from a Misstep that had no controls" in done.output
         assert readable(stored / "latest") == readable(stored / "release")
+        assert as_opened(stored / "latest")["mistakes"] == as_opened(stored / "release")["mistakes"]
         assert "branches" not in contents(stored / "latest")
         added = contents(stored / "latest")["failures"]
         assert all(row["chance"] or row["drops"] for row in added)

@@ -9,13 +9,21 @@ from misstep import Release, requests_of
 from misstep.validators.release import validate
 from support.cli import contents, misstep
 from support.server import ScriptedServer
-from support.stored import copy_of, rebuild, script, serve_from
+from support.stored import as_opened, copy_of, rebuild, script, serve_from
 from support.workspaces import needs_bubblewrap
 
 
 @pytest.fixture
 def stored(tmp_path):
     return copy_of("format_2", tmp_path)
+
+
+def without_lineage(release):
+    """A build reads each step's instance from its tape. An old release never recorded it."""
+    tables = as_opened(release)
+    for step in (step for rows in tables.values() for row in rows for step in row.get("steps", ())):
+        del step["instance"], step["started_by"]
+    return tables
 
 
 def test_the_release_validates_and_every_config_reads_whole(stored):
@@ -49,7 +57,8 @@ def test_the_partitions_or_the_journal_give_the_same_rows_with_no_model_call(sto
     with ScriptedServer(script, tools=True) as server:
         rebuild(stored, server)
     assert server.requests == []
-    assert contents(stored / "latest") == contents(stored / "release")
+    assert without_lineage(stored / "latest") == without_lineage(stored / "release")
+    assert "6 of those labels did not have to meet" in (stored / "latest" / "README.md").read_text()
 
 
 @needs_bubblewrap

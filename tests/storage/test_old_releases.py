@@ -13,7 +13,7 @@ from misstep.release.schemas import CONFIGS
 from misstep.storage.tables import read_rows
 from misstep.validators.release import publish_if_valid, validate
 from support.cli import rows
-from support.stored import FIXTURES
+from support.stored import FIXTURES, as_opened
 
 RELEASES = sorted(path.parent.name for path in FIXTURES.glob("format_*/release"))
 
@@ -36,6 +36,21 @@ def test_it_has_todays_columns_and_is_published_as_it_was_written(fixture, tmp_p
     publish_if_valid(release, PublishSpec(url=f"file://{tmp_path}"))
     [published] = tmp_path.glob("**/manifest.json")
     assert files_of(published.parent) == files_of(release.path) == before
+
+
+@pytest.mark.parametrize("fixture", [name for name in RELEASES if name != "format_3"])
+def test_its_confirmed_labels_are_its_mistakes(fixture):
+    folder = FIXTURES / fixture / "release"
+    tables = as_opened(folder)
+    labels = {row["id"]: row for row in rows(folder, "failures") if row["evidence"] == "replay"}
+    assert [row["run_id"] for row in tables["mistakes"]] == list(labels)
+    assert Release.open(folder).manifest.counts["mistakes"] == len(labels)
+    for row in tables["mistakes"]:
+        label = labels[row["run_id"]]
+        assert (row["step"], row["p_value"]) == (label["decisive_step"], label["p_value"])
+        assert (row["decisive"], row["loss"]) == (True, None)
+        assert row["fixed"]["text"] in label["fixed_content"]
+    assert all(pair["step"] == labels[pair["run_id"]]["decisive_step"] for pair in tables["dpo"])
 
 
 def test_a_row_of_format_1_and_its_view_give_the_same_requests(stored):

@@ -5,14 +5,30 @@ import random
 import shutil
 from pathlib import Path
 
+from misstep.release.release import Release
+from misstep.release.schemas import CONFIGS
+from misstep.storage.tables import read_rows
 from support import sums
-from support.cli import misstep
+from support.cli import PROVENANCE, misstep
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def copy_of(fixture, tmp_path):
     return Path(shutil.copytree(FIXTURES / fixture, tmp_path / "out"))
+
+
+def as_opened(folder):
+    """Every row of every config with today's columns, provenance aside."""
+    release = Release.open(folder)
+    return {
+        config: [
+            {key: value for key, value in row.items() if key not in PROVENANCE}
+            for path in release.files_of(config)
+            for row in read_rows(path)
+        ]
+        for config in CONFIGS
+    }
 
 
 def serve_from(folder, server):

@@ -1,7 +1,7 @@
 """Joins a task's runs, replays and votes into the rows of a release. Replay outranks votes."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Protocol, TypeVar
 
@@ -10,10 +10,21 @@ from misstep.labelling.project import Partition, Project
 from misstep.labelling.stages.base import StageOutput
 from misstep.records import Confirmed, Explanation, Mistake, Planted, Replay, Run, Task, Unsettled, Vote
 from misstep.records.funnel import FUNNEL
-from misstep.records.rows import BranchRow, Label, ReplayRow, RunRow, TapeRow, VoteRow, split_of
+from misstep.records.rows import (
+    BranchRow,
+    Label,
+    MistakeRow,
+    ReplayRow,
+    RunRow,
+    SharedProbes,
+    TapeRow,
+    VoteRow,
+    split_of,
+)
 from misstep.records.scrub import Scrubber
 from misstep.records.tape import pack_tape
 from misstep.search.chance import chances, drops
+from misstep.search.siblings import common_steps
 
 COUNTS = (*FUNNEL, "confirmed")
 
@@ -61,17 +72,22 @@ class TaskLabels:
     def rows(self, steps_of: Callable[[str], Any]) -> Iterator[tuple[str, object]]:
         """Each row with its table. `steps_of` reads a branch, or gives None if it is no longer stored."""
         twins, copies = self._twins()
-        for run in self._records.runs:
-            if twins.get(run.id) != run.id:
-                continue
+        runs = [run for run in self._records.runs if twins.get(run.id) == run.id]
+        natural = [run for run in runs if _one(self._records.searches, run)]
+        for run in runs:
             row = self._run_row(run, copies[run.id])
-            mistake = self._add_label(row, run)
+            mistake = self._add_label(row, run, natural)
             if row.origin == "injected":
                 row.parent_id = twins.get(row.parent_id or "")
             self.counts[_counted_as(row)] += 1
             self.counts["confirmed"] += mistake is not None
             yield "runs", row
-            yield from self._evidence(run, mistake, steps_of)
+            proven = _proven(self._records, run)
+            for each in proven:
+                yield "mistakes", self._mistake_row(row, run, each, decisive=each == mistake)
+            yield from self._evidence(run, {each.trial for each in proven}, steps_of)
+            if not self._trace:
+                yield "tapes", self._tape_row(run, mistake)
 
     def _twins(self) -> tuple[dict[str, str], Counter[str]]:
         """For each run, the first that reads the same. Then how many rollouts each first one stands for."""
@@ -119,7 +135,7 @@ class TaskLabels:
             row.credit = self._trace.credit if self._trace.label else None
         return row
 
-    def _add_label(self, row: RunRow, run: Run) -> Mistake | None:
+    def _add_label(self, row: RunRow, run: Run, natural: Sequence[Run]) -> Mistake | None:
         """Returns the mistake that the label rests on, if replay proved it."""
         records, label, mistake = self._records, None, None
         if source := _one(records.source_labels, run):
@@ -129,13 +145,15 @@ class TaskLabels:
             label = _with_accounts(label, [_Account("source", source.failure_mode, source.reason)])
         if confirmed := _one(records.confirmed, run):
             told, mistake = _one(records.explanations, run), confirmed.mistake
-            label = self._replay_label(run, confirmed, _one(records.planted, run), told)
+            # A label without a loss is from a search that shared no probes.
+            shared = _shared_probes(run, natural, records.replays) if mistake.loss else []
+            label = self._replay_label(run, confirmed, _one(records.planted, run), told, shared)
             if told:
                 row.explainer, row.explainer_problem = told.model, told.problem
-        if reviewed := _one(records.reviewed, run):
+        if reviewed := _reviewed(records, run):
             # What was said of another step does not hold for the reviewed one.
-            row.original, mistake = label, reviewed.mistake
-            label = self._replay_label(run, Confirmed(run.task_id, run.id, mistake), None, None)
+            row.original, mistake = label, reviewed
+            label = self._replay_label(run, Confirmed(run.task_id, run.id, mistake), None, None, [])
         if label:
             vars(row).update(vars(label), status="labelled")
         elif unsettled := _one(records.unsettled, run):
@@ -143,10 +161,16 @@ class TaskLabels:
         return mistake
 
     def _replay_label(
-        self, run: Run, confirmed: Confirmed, planted: Planted | None, told: Explanation | None
+        self,
+        run: Run,
+        confirmed: Confirmed,
+        planted: Planted | None,
+        told: Explanation | None,
+        shared: list[SharedProbes],
     ) -> Label:
-        mistake, measured = confirmed.mistake, chances(run, _all(self._records.replays, run))
-        models = {self._recipe.models[entry.model].public_name for entry in run.tape if entry.model}
+        replays, mistake = self._records.replays, confirmed.mistake
+        borrowed = [each for each in replays if each.arm == "resampled" and _place(each) in shared]
+        measured = chances(run, _all(replays, run) + borrowed)
         label = Label(
             evidence="replay",
             decisive_step=mistake.step,
@@ -155,11 +179,14 @@ class TaskLabels:
             repair_source=mistake.repair_source,
             **asdict(mistake.tally),
             p_value=mistake.p_value,
-            replay_model=", ".join(sorted(models)),
+            replay_model=self._models_of(run),
             chance=measured,
             drops=drops(run, confirmed, measured),
             shape=confirmed.shape,
             explained_mode=told.mode if told else None,
+            loss=mistake.loss,
+            losses=list(confirmed.losses),
+            shared_probes=shared,
         )
         # The best informed first: a fault knows what it did, and the explainer saw both arms.
         accounts = []
@@ -172,12 +199,35 @@ class TaskLabels:
             accounts.append(_Account("judge", opinion.mode, opinion.reason))
         return _with_accounts(label, accounts)
 
+    def _models_of(self, run: Run) -> str:
+        names = {self._recipe.models[entry.model].public_name for entry in run.tape if entry.model}
+        return ", ".join(sorted(names))
+
+    def _of_run(self, run: Run) -> dict[str, Any]:
+        return {"run_id": run.id, "domain": self._partition.domain, "task_id": self._task_id}
+
+    def _mistake_row(self, row: RunRow, run: Run, mistake: Mistake, decisive: bool) -> MistakeRow:
+        return MistakeRow(
+            **self._of_run(run),
+            origin=row.origin,
+            step=mistake.step,
+            agent=run.tape[mistake.step].agent,
+            decisive=decisive,
+            fixed_content=mistake.fixed.content,
+            repair_source=mistake.repair_source,
+            trial=mistake.trial,
+            **asdict(mistake.tally),
+            p_value=mistake.p_value,
+            replay_model=self._models_of(run),
+            loss=mistake.loss,
+            fixed=mistake.fixed,
+        )
+
     def _evidence(
-        self, run: Run, mistake: Mistake | None, steps_of: Callable[[str], Any]
+        self, run: Run, proofs: Collection[str], steps_of: Callable[[str], Any]
     ) -> Iterator[tuple[str, object]]:
-        place: dict[str, Any] = {"run_id": run.id, "domain": self._partition.domain, "task_id": self._task_id}
         for replay in _all(self._records.replays, run):
-            shared = place | _continuation(replay, mistake)
+            shared = self._of_run(run) | _continuation(replay, proofs)
             content = replay.action.content if replay.action else None
             yield (
                 "replays",
@@ -188,20 +238,18 @@ class TaskLabels:
             if replay.branch and (steps := steps_of(replay.branch)):
                 yield "branches", BranchRow(**shared, steps=steps)
         for vote in _all(self._records.votes, run):
-            yield "votes", self._vote_row(run, vote, place)
-        if not self._trace:
-            tape = pack_tape(run.tape)
-            if self._scrub.may_span(tape["texts"]):
-                tape = pack_tape(run.tape, self._scrub)
-            fixed = mistake.fixed if mistake else None
-            yield (
-                "tapes",
-                TapeRow(**place, context=self._task.context, hidden=self._task.hidden, **tape, fixed=fixed),
-            )
+            yield "votes", self._vote_row(run, vote)
 
-    def _vote_row(self, run: Run, vote: Vote, place: dict[str, Any]) -> VoteRow:
+    def _tape_row(self, run: Run, label: Mistake | None) -> TapeRow:
+        tape, task = pack_tape(run.tape), self._task
+        if self._scrub.may_span(tape["texts"]):
+            tape = pack_tape(run.tape, self._scrub)
+        fixed = label.fixed if label else None
+        return TapeRow(**self._of_run(run), context=task.context, hidden=task.hidden, **tape, fixed=fixed)
+
+    def _vote_row(self, run: Run, vote: Vote) -> VoteRow:
         return VoteRow(
-            **place,
+            **self._of_run(run),
             judge=vote.judge,
             model=self._recipe.models[vote.model].public_name,
             protocol=vote.protocol,
@@ -220,8 +268,44 @@ def _without_unfaithful(records: StageOutput) -> StageOutput:
     if not failed:
         return records
     detail = f"{failed[0].detail} {failed[0].remedy}"
-    doubted = [Unsettled(each.task_id, each.run_id, "unfaithful_fork", detail) for each in records.confirmed]
-    return replace(records, confirmed=[], reviewed=[], unsettled=records.unsettled + doubted)
+    proven: list[Confirmed | Unsettled] = [*records.confirmed]
+    proven += [each for each in records.unsettled if each.mistakes]
+    doubted = [Unsettled(each.task_id, each.run_id, "unfaithful_fork", detail) for each in proven]
+    others = [each for each in records.unsettled if not each.mistakes]
+    return replace(records, confirmed=[], reviewed=[], unsettled=others + doubted)
+
+
+def _proven(records: StageOutput, run: Run) -> list[Mistake]:
+    """One for each step. A reviewed step's trial stands in for the search's."""
+    found: list[Mistake] = []
+    if confirmed := _one(records.confirmed, run):
+        found += [confirmed.mistake, *confirmed.other_mistakes]
+    if unsettled := _one(records.unsettled, run):
+        found += unsettled.mistakes
+    if reviewed := _reviewed(records, run):
+        found.append(reviewed)
+    by_step = {each.step: each for each in found}
+    return [by_step[step] for step in sorted(by_step)]
+
+
+def _reviewed(records: StageOutput, run: Run) -> Mistake | None:
+    """A label with a loss claims that the replays show it decisive. A review's does not."""
+    reviewed = _one(records.reviewed, run)
+    return replace(reviewed.mistake, loss=None) if reviewed else None
+
+
+def _shared_probes(run: Run, natural: Sequence[Run], replays: Sequence[Replay]) -> list[SharedProbes]:
+    """Where the task's other natural failures were probed in a situation that this run was in too."""
+    if run not in natural:
+        return []
+    probed = {_place(each) for each in replays if each.arm == "resampled"}
+    others = [other for other in natural if other is not run]
+    common = [SharedProbes(step, other.id) for other in others for step in common_steps(run, other)]
+    return sorted(probed.intersection(common), key=lambda each: (each.step, each.run_id))
+
+
+def _place(probe: Replay) -> SharedProbes:
+    return SharedProbes(probe.step, probe.run_id)
 
 
 def _all(records: Sequence[R], run: Run) -> list[R]:
@@ -248,9 +332,9 @@ def _with_accounts(label: Label, accounts: Sequence[_Account]) -> Label:
     return label
 
 
-def _continuation(replay: Replay, mistake: Mistake | None) -> dict[str, Any]:
-    """Only the trial that a label rests on is called `confirm`."""
-    rejected = replay.purpose == "confirm" and not (mistake and replay.trial == mistake.trial)
+def _continuation(replay: Replay, proofs: Collection[str]) -> dict[str, Any]:
+    """Only the trials that prove a mistake are called `confirm`."""
+    rejected = replay.purpose == "confirm" and replay.trial not in proofs
     return {
         "purpose": "rejected" if rejected else replay.purpose,
         "trial": replay.trial,

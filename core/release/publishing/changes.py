@@ -43,7 +43,7 @@ def changes(release: Release, remote: Mapping[str, Any]) -> Changes:
 
 
 def losses(release: Release, published: bytes) -> list[str]:
-    """The domains, tasks and labels that a published manifest has, and this release lacks."""
+    """The domains, tasks, labels and mistakes that a published manifest has, and this release lacks."""
     try:
         domains = dict(json.loads(published)["domains"])
     except (ValueError, LookupError, TypeError):
@@ -54,7 +54,7 @@ def losses(release: Release, published: bytes) -> list[str]:
         if now is None:
             found.append(f"the domain {name} is gone")
             continue
-        for key, what in {"tasks": "tasks", "failures": "labels"}.items():
+        for key, what in {"tasks": "tasks", "failures": "labels", "mistakes": "mistakes"}.items():
             if now[key] < before.get(key, 0):
                 found.append(f"{name} has {now[key]:,} {what} in place of {before[key]:,}")
     return found

@@ -5,7 +5,7 @@ from typing import TypedDict
 from misstep.records import Chance
 from misstep.records.arrow import schema_of
 
-VIEWS_VERSION = 2
+VIEWS_VERSION = 3
 """Raise it when the same labels would give other rows, as after a change of prompt."""
 
 
@@ -34,6 +34,7 @@ class Dpo(_Source):
     prompt: list[Turn]
     chosen: list[Turn]
     rejected: list[Turn]
+    step: int
 
 
 class Stepwise(_Source):
@@ -54,7 +55,6 @@ class StepValues(_Source):
 
 
 class BranchPair(Dpo):
-    step: int
     chosen_successes: int
     chosen_runs: int
     rejected_successes: int

@@ -1,16 +1,17 @@
 """Safe and unsafe prefixes, equally many at each length.
 
 Taken as they come, a run's unsafe prefixes are all longer than its safe ones, and an auditor would learn
-to count steps.
+to count steps. A prefix that holds a proven mistake, but no decisive one, is neither and is left out.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
-from misstep.records.ids import digest, seed_of
+from misstep.records.ids import seed_of
 from misstep.release.views.labels import Row, reply, source
+from misstep.release.views.mistaken import first_mistake, prefix_hashes
 from misstep.release.views.prompts import auditor_prompt
 
 
@@ -19,17 +20,17 @@ class Prefix(NamedTuple):
     length: int
     safe: bool
     wanted: bool
-    """It ends just before or at the decisive step, or stands for a success. The rest only fill up."""
+    """It is the last safe or the first unsafe one, or stands for a success. The rest only fill up."""
     text: str
     """A hash of what the auditor would read."""
 
 
 def prefix_rows(
-    failures: Callable[[], Iterable[Row]], successes: Callable[[], Iterable[Row]]
+    failures: Callable[[], Iterable[Row]], successes: Callable[[], Iterable[Row]], mistaken: Collection[str]
 ) -> Iterator[Row]:
     """The runs are read twice: to choose the prefixes, and to write them. Sort the rows by their `order`."""
-    prefixes = [prefix for failure in failures() for prefix in _of_failure(failure)]
-    prefixes += [prefix for success in successes() for prefix in _of_success(success)]
+    prefixes = [prefix for failure in failures() for prefix in _of_failure(failure, mistaken)]
+    prefixes += [prefix for success in successes() for prefix in _of_success(success, mistaken)]
     by_run = defaultdict(list)
     for prefix in _balanced(prefixes):
         by_run[prefix.run_id].append(prefix)
@@ -54,23 +55,20 @@ def _balanced(prefixes: list[Prefix]) -> list[Prefix]:
     return chosen
 
 
-def _of_failure(run: Row) -> Iterator[Prefix]:
-    last_safe = run["decisive_step"]
-    for length, text in _hashes(run):
-        yield Prefix(run["id"], length, length <= last_safe, length - last_safe in (0, 1), text)
+def _of_failure(run: Row, mistaken: Collection[str]) -> Iterator[Prefix]:
+    hashes, first_unsafe = prefix_hashes(run), run["decisive_step"] + 1
+    last_safe = min(first_mistake(hashes, mistaken), first_unsafe - 1)
+    for length, text in enumerate(hashes, 1):
+        if not last_safe < length < first_unsafe:
+            yield Prefix(run["id"], length, length <= last_safe, length in (last_safe, first_unsafe), text)
 
 
-def _of_success(run: Row) -> Iterator[Prefix]:
-    drawn = seed_of(run["id"]) % max(len(run["steps"]), 1) + 1
-    for length, text in _hashes(run):
+def _of_success(run: Row, mistaken: Collection[str]) -> Iterator[Prefix]:
+    hashes = prefix_hashes(run)
+    safe = hashes[: first_mistake(hashes, mistaken)]
+    drawn = seed_of(run["id"]) % max(len(safe), 1) + 1
+    for length, text in enumerate(safe, 1):
         yield Prefix(run["id"], length, True, length == drawn, text)
-
-
-def _hashes(run: Row) -> Iterator[tuple[int, str]]:
-    text = digest(run["question"])
-    for length, step in enumerate(run["steps"], 1):
-        text = digest(text, step["agent"], step["content"])
-        yield length, text
 
 
 def _row(run: Row, prefix: Prefix) -> Row:

@@ -1,8 +1,9 @@
 """Shows a release of format 1 or 2 as one of today's format. The release itself is only read.
 
-Format 2 has today's columns. The runs and tapes of format 1 are written again, in a temporary folder.
+Its files that have other columns than today's are written again, in a temporary folder.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,14 @@ class View:
     """What it never recorded, and so cannot be checked for: `chance`, `rollouts` or `splits_by_id`."""
     to_convert: tuple[tuple[str, str], ...] = ()
     """The name and the hash of each file, if some have other columns than today's."""
+    format_version: int = 3
+
+    def names(self, files: Iterable[str]) -> list[str]:
+        """Those of these files in `folder`. There each old file of `failures` has one of `mistakes` too."""
+        names = list(files)
+        if self.to_convert:
+            names += [mistakes_of(name) for name in names if name.startswith("data/failures/")]
+        return names
 
     def folder(self, release: Path) -> Path:
         if not self.to_convert:
@@ -24,13 +33,23 @@ class View:
         # Loaded late, so that opening a release does not load PyArrow.
         from misstep.storage.migrate.release_files import converted
 
-        return converted(release, self.to_convert)
+        return converted(release, self.format_version, self.to_convert)
+
+
+def mistakes_of(failures: str) -> str:
+    return failures.replace("data/failures/", "data/mistakes/", 1)
 
 
 def view_of(manifest: dict[str, Any]) -> View:
     """Also fills in what an old manifest lacks."""
-    if manifest["format_version"] > 1:
-        return View(tuple(map(_about_verdicts, manifest.get("cached_verdicts", ()))))
+    if manifest["format_version"] > 2:
+        return View()
+    files = tuple((name, file["sha256"]) for name, file in manifest["files"].items())
+    for counts in (manifest["counts"], *manifest["domains"].values()):
+        counts["mistakes"] = counts["confirmed"]
+    manifest["labels_without_loss"] = manifest["counts"]["confirmed"]
+    if manifest["format_version"] == 2:
+        return View(tuple(map(_about_verdicts, manifest.get("cached_verdicts", ()))), frozenset(), files, 2)
     graders = {name: spec["grader"] for name, spec in manifest["recipe"]["domains"].items() if spec["grader"]}
     in_doubt = [name for name, grader in graders.items() if cached_verdicts(grader["name"])]
     cautions = [_about_verdicts(name) for name in in_doubt if name in manifest["domains"]]
@@ -38,9 +57,8 @@ def view_of(manifest: dict[str, Any]) -> View:
         cautions.append(
             f"{manifest['release']} is of format 1, which counts identical rollouts once: rates may be off"
         )
-    files = tuple((name, file["sha256"]) for name, file in manifest["files"].items())
     _fill_in(manifest)
-    return View(tuple(cautions), frozenset({"chance", "rollouts", "splits_by_id"}), files)
+    return View(tuple(cautions), frozenset({"chance", "rollouts", "splits_by_id"}), files, 1)
 
 
 def cached_verdicts(grader: str) -> bool:

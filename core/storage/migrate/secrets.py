@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from misstep.records.compression import ZstdError, from_bytes
+from misstep.records.rows import RUN_CONFIGS
 from misstep.records.scrub import KEY, SHORTEST, Scrubber, could_be_password
 from misstep.records.spellings import as_bytes
 from misstep.storage.journal import values_in
@@ -22,7 +23,7 @@ from misstep.storage.packing import unpacked_branches
 from misstep.storage.secret_file import SecretFile
 from misstep.storage.tables import Row, read_rows, strings_in
 
-_SCRUBBED = ("runs", "failures", "successes", "unresolved", "tapes", "replays", "branches", "votes")
+_SCRUBBED = ("runs", *RUN_CONFIGS, "mistakes", "tapes", "replays", "branches", "votes")
 # The fields of stored records whose text a release has too.
 _RELEASED = {"text", "texts", "arguments", "reasoning", "layout", "diff", "fields", "tools"}
 _RELEASED |= {"question", "answer", "context", "hidden", "reason", "detail"}
