@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 import psutil
+import yaml
 
 from misstep.records.cache import cache_folder
 from misstep.records.errors import InputError
@@ -50,13 +51,14 @@ def _plain_link_to(home: Path) -> Path:
 
 def open_instance(out: Path) -> "dg.DagsterInstance":
     import dagster as dg
+    from dagster._core.instance.ref import InstanceRef
 
     logging.getLogger("alembic").setLevel(logging.ERROR)
     home = dagster_home(out)
     try:
         if not (home / "history").exists():
             _create_databases(home)
-        return dg.DagsterInstance.from_config(str(home))
+        return dg.DagsterInstance.from_ref(InstanceRef.from_dir(str(home), overrides=_faster_event_log(home)))
     except Exception as error:  # YAML's, Dagster's, an import's or any database driver's.
         listed = error.errors if isinstance(error, dg.DagsterInvalidConfigError) else []
         said = " ".join(each.message for each in listed) or f"{error} {error.__cause__ or ''}"
@@ -65,6 +67,16 @@ def open_instance(out: Path) -> "dg.DagsterInstance":
         raise InputError(
             f"{home.resolve() / 'dagster.yaml'}: Dagster cannot open its instance: {cause[:500]}"
         ) from None
+
+
+def _faster_event_log(home: Path) -> dict[str, object]:
+    """On the same files as Dagster's own, and only if the settings leave them there."""
+    settings = yaml.safe_load((home / "dagster.yaml").read_bytes()) or {}
+    if "storage" in settings or "event_log_storage" in settings:
+        return {}
+    config = {"base_dir": str(home / "history" / "runs")}
+    storage = {"module": "misstep.pipelines.event_log", "class": "KeptEnginesEventLog", "config": config}
+    return {"event_log_storage": storage}
 
 
 def _create_databases(home: Path) -> None:

@@ -1,5 +1,6 @@
 """Runs a whole build in this process, as Dagster runs on the folder's own instance."""
 
+import atexit
 import warnings
 from collections.abc import Sequence
 from functools import cached_property
@@ -143,6 +144,7 @@ class Runner:
     @cached_property
     def _instance(self) -> "dg.DagsterInstance":
         instance = open_instance(self._build.out)
+        atexit.register(instance.dispose)
         unfinished_runs(instance)
         return instance
 

@@ -111,7 +111,7 @@ class Caller:
     scope: Scope = field(default_factory=Scope)
     journalled: dict[str, bytes] = field(default_factory=dict)
     """The scope's replies, tool results and finished episodes, by key."""
-    priority: int = 0
+    priority: float = 0
 
     def with_sampling(self, model: str, request: Request) -> Request:
         return self.models.by_name[model].with_sampling(request)

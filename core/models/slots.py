@@ -14,7 +14,7 @@ class Slots:
 
     def __init__(self, size: int) -> None:
         self.size, self.in_use = size, 0
-        self._waiting: list[tuple[int, int, asyncio.Future[None]]] = []
+        self._waiting: list[tuple[float, int, asyncio.Future[None]]] = []
         self._arrivals = count()
 
     @property
@@ -31,7 +31,7 @@ class Slots:
         self.size = size
         self._admit()
 
-    async def acquire(self, priority: int) -> None:
+    async def acquire(self, priority: float) -> None:
         if self.in_use < self.size:
             self.in_use += 1
             return

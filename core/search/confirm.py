@@ -11,7 +11,7 @@ from misstep.search.statistics import FUTILITY, anytime_p, pooled, prob_effect_a
 
 FIRST_LOOK, FEWEST_RUNS = 3, 4
 MOST_RESTARTS = 2
-GROWTH = 8
+GROWTH = 4
 """Each round of a trial adds at least one pair for this many that have run."""
 
 

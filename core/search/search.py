@@ -31,7 +31,7 @@ CHEAP_DOUBT = 0.04
 """A search that is sure enough goes on while a whole run's worth of probes would say this much."""
 PROBE_OVERHEAD = 2
 """What waiting for a probe costs, in calls."""
-PROBES_ONE_BY_ONE, PROBES_PER_EXTRA = 8, 3
+PROBES_ONE_BY_ONE, PROBES_PER_EXTRA = 6, 3
 """A long search probes more at once, so that a build does not wait for it."""
 MOST_SETBACKS = 8
 """A step is given up after this many rounds without a repair. A refuted repair counts as three."""

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from misstep.episodes.calls import LiveCalls
 from misstep.episodes.prefix import Fork
@@ -44,10 +45,13 @@ class RunForks:
                 self.controls.during_replays([calls for calls in self._calls.values() if calls])
         else:
             await self.check_from(step + 1)
-        # Searches that began together then advance together, so that none is left to end alone.
-        self._runner.caller.priority += 1
+        # Among tasks of one priority, long replays go first, so that a build ends on short ones.
+        caller = self._runner.caller
+        runner = replace(
+            self._runner, caller=replace(caller, priority=caller.priority + step / len(self.run.tape))
+        )
         fork = Fork(self.run.tape, step, action)
-        played = await asyncio.gather(*(self._runner.play(each, fork, keep_tape=False) for each in samples))
+        played = await asyncio.gather(*(runner.play(each, fork, keep_tape=False) for each in samples))
         self._calls.update((sample, each.calls) for sample, each in zip(samples, played, strict=True))
         return [self._ending(step, each) for each in played]
 
