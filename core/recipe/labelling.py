@@ -49,7 +49,7 @@ class ReplaySpec(Section):
     branches: bool = True
     """Keep the steps of every replay. Replays made while this is off have none."""
     effort: Literal["default", "thorough"] = "default"
-    """`thorough` also measures whether a run failed in stages."""
+    """`thorough` must be five times surer of a label, and may probe four times as much."""
     tracer: str | None = None
     """The folder of a ranking tracer, to guide the search."""
 

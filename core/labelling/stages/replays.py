@@ -9,7 +9,7 @@ from misstep.labelling.judges.explainer import PROMPTS, write_explanation
 from misstep.labelling.stages.base import Inputs, Stage, StageOutput, controls_of, distinct, identities
 from misstep.labelling.stages.repairs import siblings_of
 from misstep.recipe.recipe import Recipe
-from misstep.records import Reviewed, Run
+from misstep.records import Mistake, Reviewed, Run
 from misstep.records.taxonomy import TAXONOMY_VERSION
 from misstep.search.replayer import Replayer
 from misstep.search.settle import confirm_reviewed, settle_injected
@@ -43,7 +43,9 @@ async def work(runner: RecipeRunner, inputs: Inputs) -> StageOutput:
         step = recipe.steps_to_confirm.get(run.id)
         if step is not None and not (label and label.mistake.step == step):
             sources = repair_sources(runner, recipe.replay, siblings_of(run, inputs), Analyzer.of(runner))
-            if mistake := await confirm_reviewed(replayer, sources, step):
+            proven = _mistakes_of(run, StageOutput.joined([inputs["repairs"], output]))
+            mistake = proven.get(step) or await confirm_reviewed(replayer, sources, step)
+            if mistake:
                 output.reviewed.append(Reviewed(run.task_id, run.id, mistake))
         output.replays = replayer.new_replays
         return output
@@ -51,6 +53,13 @@ async def work(runner: RecipeRunner, inputs: Inputs) -> StageOutput:
     output = StageOutput.joined(await asyncio.gather(*map(settle, due(recipe, inputs))))
     output.checks = controls.checks
     return output
+
+
+def _mistakes_of(run: Run, records: StageOutput) -> dict[int, Mistake]:
+    """By step, those that are proven and not decisive."""
+    found = [each.other_mistakes for each in records.confirmed if each.run_id == run.id]
+    found += [each.mistakes for each in records.unsettled if each.run_id == run.id]
+    return {mistake.step: mistake for mistakes in found for mistake in mistakes}
 
 
 def settings(recipe: Recipe, domain: str) -> object:
