@@ -16,7 +16,7 @@ def same_prefix(run: Run, sibling: Run, step: int) -> bool:
 def common_steps(run: Run, sibling: Run) -> range:
     """The steps before which both runs were in the same situation."""
     for step, (ours, theirs) in enumerate(zip(run.tape, sibling.tape, strict=False)):
-        if (ours.agent, ours.request) != (theirs.agent, theirs.request):
+        if _situation(ours) != _situation(theirs):
             return range(step)
         if (ours.action, ours.snapshot) != (theirs.action, theirs.snapshot):
             return range(step + 1)
@@ -44,6 +44,10 @@ def partings(run: Run, siblings: Sequence[Run]) -> list[int]:
                 found.add(step)
                 break
     return sorted(found)
+
+
+def _situation(entry: Entry) -> tuple[object, ...]:
+    return entry.agent, entry.request, entry.opening_snapshot
 
 
 def _substance(entry: Entry) -> tuple[str, object]:
