@@ -28,6 +28,8 @@ class Rules:
     max_steps: int
     matcher: Matcher
     roles: Mapping[str, Role]
+    shared_state: bool
+    """Whether the agents act on one environment, through which each may see what the others did."""
 
 
 class Episode:
@@ -38,7 +40,7 @@ class Episode:
     ) -> None:
         self.task, self.sample, self.caller, self.fork = task, sample, caller, fork
         self.matcher = rules.matcher
-        self.recorder = Recorder(rules.max_steps, rules.matcher, fork)
+        self.recorder = Recorder(rules.max_steps, rules.matcher, fork, rules.shared_state)
         self.tools = ToolContext(task)
         self.snapshots: Snapshots | None = None
         self.system_env: object = None
@@ -55,7 +57,7 @@ class Episode:
 
     @property
     def tape(self) -> Tape:
-        tape = self.recorder.entries
+        tape = self.recorder.tape
         if tape and self.snapshots:
             tape[0] = replace(tape[0], opening_snapshot=self.snapshots.opening)
         return FinishedTape(tape)
@@ -110,7 +112,7 @@ class Episode:
     async def begin_tool(self, name: str, arguments: str, has_effects: bool) -> tuple[Turn, str | None]:
         """The turn, and its key in the journal if its result is to be kept there."""
         turn = await self.recorder.begin_tool(name, arguments)
-        if turn.taped or has_effects or self._rest:
+        if turn.taped or has_effects or self._rest or turn.runs_again:
             return turn, None
         return turn, self._results.serve(turn, name, arguments)
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import zip_longest
@@ -10,6 +10,7 @@ from typing import Any
 
 import orjson
 
+from misstep.episodes.lanes import any_overlap
 from misstep.models.protocols.layout import with_texts_changed
 from misstep.records import Action, Entry, Message, Request
 from misstep.records.ids import digest
@@ -166,6 +167,26 @@ def _view(item: Message | Options) -> dict[str, Any]:
     for part in item.parts_of("image", "reasoning", "tool_call", "other"):
         view.setdefault(f"{part.kind}s", []).append(f"{part.name}({part.text})" if part.name else part.text)
     return view | ({"wire": orjson.loads(item.provider.layout)} if item.provider else {})
+
+
+def closest(steps: Mapping[int, Entry], request: Request, tape: Sequence[Entry]) -> int:
+    """Which of one agent's steps a changed request stands for: the first, unless instances ran at once."""
+    first = next(iter(steps))
+    if not any_overlap([entry for entry in tape if entry.agent == steps[first].agent]):
+        return first
+    replies, words = _outline(request.messages)
+
+    def likeness(step: int) -> tuple[bool, float]:
+        own_replies, own_words = _outline(steps[step].messages)
+        return own_replies == replies, len(own_words & words) / max(len(own_words | words), 1)
+
+    return max(steps, key=likeness)
+
+
+def _outline(messages: Sequence[Message]) -> tuple[int, set[str]]:
+    """The number of replies in a request, and its words."""
+    texts = [part.text for message in messages for part in message.parts]
+    return sum(message.role == "assistant" for message in messages), set(re.findall(r"\w+", " ".join(texts)))
 
 
 def renamed(action: Action, changes: dict[str, str]) -> Action:

@@ -3,17 +3,21 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 
-from misstep.episodes.matching import Matcher, renamed
+from misstep.episodes.lanes import Lanes, any_overlap
+from misstep.episodes.matching import Matcher, closest, renamed
 from misstep.records import Action, Entry, Request
 from misstep.records.errors import RunError
 
-# How long a branch that races ahead is held back, to keep the steps in order. It may itself be holding
-# up the forked step, with a lock or by blocking its event loop, so then it goes on.
+# How long calls are held back while no step of the prefix comes. One of them may itself be holding up the
+# prefix, with a lock or by blocking its event loop.
 MAX_WAIT = 5.0
+# The same, where the prefix is waiting for a tool that the system runs itself.
+MAX_WAIT_FOR_TOOL = 60.0
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Fork:
     """Where a replay leaves the tape."""
 
@@ -25,32 +29,57 @@ class Fork:
     """For agents whose prompts, models or tools may have changed since: requests need not match the tape."""
     on_tape: bool = False
     """Whether the replies after the fork come from the tape too. The tools still run."""
+    by_clock: bool = False
+    """For a system that cannot be played in the tape's order: the prefix is what ended before the step."""
+
+    @cached_property
+    def overlaps(self) -> bool:
+        return any_overlap(self.tape)
+
+    @cached_property
+    def hosted(self) -> dict[int, list[int]]:
+        """For each tool that ran a sub-agent: the sub-agent's model steps."""
+        return Lanes(self.tape).hosted if self.overlaps else {}
+
+    @cached_property
+    def ended_before(self) -> frozenset[int]:
+        began = self.tape[self.step].began
+        return frozenset(n for n, entry in enumerate(self.tape) if entry.request and entry.ended < began)
+
+    @cached_property
+    def prefix(self) -> frozenset[int]:
+        """The calls that are served from the tape: all before the step, whether or not they overlapped it."""
+        if self.by_clock:
+            return self.ended_before
+        earlier = (n for n in range(self.step) if self.tape[n].request)
+        # In formats 1 and 2, a tool stands before the sub-agent that it ran.
+        return frozenset(n for n in earlier if max(self.hosted.get(n, [n])) < self.step)
 
 
 @dataclass(frozen=True, slots=True)
 class Served:
     entry: Entry | None
     """The step as it is to be played. None if it is to run live."""
-    at_fork: bool = False
+    step: int | None = None
+    """Its number on the forked tape, if it is the forked step or in the prefix."""
+    runs_again: bool = False
+    """For a tool that must run, so that its sub-agent's steps come."""
 
 
 class Prefix:
-    """The prefix of step k is every call that finished before k began. Calls are matched per agent."""
+    """Calls are matched per agent, in any order. The other calls wait for those of the prefix."""
 
     def __init__(self, fork: Fork, matcher: Matcher) -> None:
         self._fork, self._matcher = fork, matcher
-        began = fork.tape[fork.step].began
-        self._due: dict[int, Entry] = {}
-        self._later: dict[int, Entry] = {}
-        for index, entry in enumerate(fork.tape):
-            if entry.request is None:
-                continue
-            if entry.ended < began or index == fork.step:
-                self._due[index] = entry
-            else:
-                self._later[index] = entry
-        self._reached = False
-        self._released, self._played = asyncio.Event(), asyncio.Event()
+        self._due = {index: fork.tape[index] for index in sorted({*fork.prefix, fork.step})}
+        self._later = {n: entry for n, entry in enumerate(fork.tape) if entry.request and n not in self._due}
+        self._awaited = {fork.step}
+        if fork.by_position or (fork.overlaps and not fork.by_clock):
+            self._awaited.update(fork.prefix)
+        first_end = min(fork.tape[index].ended for index in (fork.step, *self._later))
+        self._in_doubt = any(entry.began > first_end for entry in self._due.values())
+        """Whether a step of the prefix may need the reply to a call that the order puts after it."""
+        self._released = asyncio.Event()
         self._diverged: RunError | None = None
         self._unmatched: dict[str, Request] = {}
         self._names: dict[str, str] = {}
@@ -63,33 +92,53 @@ class Prefix:
         return self._names.setdefault(agent, next(waiting, agent))
 
     async def serve(self, agent: str, request: Request) -> Served:
-        found = self._find(self._due, agent, request)
-        if found:
+        found = self._find(agent, request)
+        if found and found[0] in self._due:
             return await self._serve_due(*found)
-        if not self._reached and not self._find(self._later, agent, request):
+        if not found and not self._released.is_set():
             # Until something has run live, even a branch that races ahead must be somewhere on the tape.
-            if not self._released.is_set() or self._due_of(agent):
-                self._diverged = self._diverged or self._divergence(agent, request)
-                self._released.set()
-        elif not self._released.is_set():
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._released.wait(), MAX_WAIT)
-            self._released.set()
-        if self._diverged:
-            raise self._diverged
+            self._give_up(self._divergence(agent, request))
+        if not (found and found[0] in self._fork.hosted):
+            await self._hold()
         self._unmatched.setdefault(agent, request)
         return Served(None)
 
+    def played(self, index: int) -> None:
+        self._awaited.discard(index)
+        if not self._awaited:
+            self._released.set()
+
     async def _serve_due(self, index: int, changes: dict[str, str]) -> Served:
         served = self._take(index, changes)
-        if not self._due:
-            self._played.set()
-        elif index == self._fork.step and self._fork.by_position:
-            # An agent that has gone shows here, before the model is asked anything.
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._played.wait(), MAX_WAIT)
-            self.check_played()
+        if index != self._fork.step:
+            return served
+        self.played(index)
+        if not served.runs_again:
+            await self._hold()
+            if self._fork.by_position:
+                # An agent that has gone shows here, before the model is asked anything.
+                self.check_played()
         return served
+
+    async def _hold(self) -> None:
+        """Until the prefix has been played, or has come to a stand."""
+        while not self._released.is_set():
+            left, first = len(self._awaited), min(self._awaited)
+            after_tool = self._in_doubt and first > 0 and self._fork.tape[first - 1].request is None
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._released.wait(), MAX_WAIT_FOR_TOOL if after_tool else MAX_WAIT)
+            if len(self._awaited) < left or self._released.is_set():
+                continue
+            if self._in_doubt:
+                # To go on would keep that step in some replays and draw it anew in others.
+                self._give_up(RunError("divergence", f"step {first} waits for a call that comes after it"))
+            self._released.set()
+        if self._diverged:
+            raise self._diverged
+
+    def _give_up(self, error: RunError) -> None:
+        self._diverged = error
+        self._released.set()
 
     def check_played(self) -> None:
         for index, entry in self._due.items():
@@ -97,43 +146,52 @@ class Prefix:
                 raise self._divergence(entry.agent, request)
             raise RunError("divergence", f"step {index} ({entry.agent}) never came: the run ended without it")
 
-    def _due_of(self, agent: str) -> list[int]:
-        return [index for index, entry in self._due.items() if entry.agent == agent]
-
-    def _find(
-        self, among: dict[int, Entry], agent: str, request: Request
-    ) -> tuple[int, dict[str, str]] | None:
-        """The step that a request repeats, and what each of its ids has become."""
-        for index, entry in among.items():
-            if entry.agent == agent and entry.request == request:
+    def _find(self, agent: str, request: Request) -> tuple[int, dict[str, str]] | None:
+        """The step that a request repeats, and what each of its ids has become. The prefix comes first."""
+        due = {index: e for index, e in self._due.items() if e.agent == agent}
+        if not due and self._released.is_set():
+            return None
+        later = {index: e for index, e in self._later.items() if e.agent == agent}
+        # Instances of one agent may differ only in an id, so an equal request outranks one that is alike.
+        for index, entry in (due | later).items():
+            if entry.request == request and (index in due or self._fork.overlaps):
                 return index, {}
-        own = {index: e.request for index, e in among.items() if e.agent == agent and e.request}
-        for index, taped in own.items():
-            changes = self._matcher.alike(taped, request)
+        found = self._alike(due, request)
+        if not (found or self._fork.by_position):
+            found = self._alike(later, request)
+        if found or not (due or later):
+            return found
+        index = closest(due | later, request, self._fork.tape)
+        # A parallel call that comes after the fork is drawn anew, so it may differ.
+        if self._fork.by_position or (self._fork.overlaps and index in later):
+            return index, self._matcher.renamings(self._fork.tape[index].request or request, request)
+        return None
+
+    def _alike(self, among: dict[int, Entry], request: Request) -> tuple[int, dict[str, str]] | None:
+        for index, entry in among.items():
+            assert entry.request
+            changes = self._matcher.alike(entry.request, request)
             if changes is not None:
                 return index, changes
-        if own and self._fork.by_position:
-            first = min(own)
-            return first, self._matcher.renamings(own[first], request)
         return None
 
     def _take(self, index: int, changes: dict[str, str]) -> Served:
         entry = self._due.pop(index)
-        at_fork = index == self._fork.step
-        if at_fork:
-            self._reached = True
-            self._released.set()
+        runs_again = not self._fork.prefix.isdisjoint(self._fork.hosted.get(index, ()))
+        if index == self._fork.step:
             if self._fork.action is None:
-                return Served(None, True)
+                return Served(None, index, runs_again)
             if self._fork.action != entry.action:
                 entry = replace(entry, action=self._fork.action, edited=True)
         if changes:
             entry = replace(entry, action=renamed(entry.action, changes))
-        return Served(entry, at_fork)
+        return Served(entry, index, runs_again)
 
     def _divergence(self, agent: str, request: Request) -> RunError:
-        own = self._due_of(agent)
-        index = min(own or self._due, default=self._fork.step)
+        own = {index: entry for index, entry in self._due.items() if entry.agent == agent}
+        index = min(self._due, default=self._fork.step)
+        if own:
+            index = closest(own, request, self._fork.tape)
         entry = self._fork.tape[index]
         if self._fork.by_position:
             return RunError("divergence", f"step {index} is by {entry.agent}, and now {agent} acts instead")

@@ -1,9 +1,11 @@
 """Writes an episode's tape, step by step. In a replay it serves the prefix from the forked run's tape."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import count
 
+from misstep.episodes.lanes import any_overlap
 from misstep.episodes.matching import Matcher
+from misstep.episodes.order import one_order
 from misstep.episodes.prefix import Fork, Prefix, Served
 from misstep.models.replies import check_pauses
 from misstep.records import Action, Encoding, Entry, Kind, Request, Role
@@ -13,7 +15,7 @@ from misstep.records.tape import MessagePool
 _LIVE = Served(None)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Turn:
     """A step that has begun."""
 
@@ -25,15 +27,23 @@ class Turn:
     """What the step is to be served, if it does not run live."""
     entry: Entry | None = None
     """Set when the step ends."""
+    step: int | None = None
+    """Its number on the forked tape, if it is the forked step or in the prefix."""
+    runs_again: bool = False
+    """For a taped tool that must run, so that its sub-agent's steps come."""
+    observed: list["Turn"] = field(default_factory=list)
+    """The tools' results that its request was the first to show."""
 
 
 class Recorder:
-    def __init__(self, max_steps: int, matcher: Matcher, fork: Fork | None) -> None:
+    def __init__(self, max_steps: int, matcher: Matcher, fork: Fork | None, shared_state: bool) -> None:
         self._max_steps, self._matcher, self._fork = max_steps, matcher, fork
+        self._shared_state = shared_state
         self._prefix = Prefix(fork, matcher) if fork else None
         self._pool = MessagePool()
         self._turns: list[Turn] = []
-        self._fork_turn: Turn | None = None
+        self._observed: list[Turn] = []
+        self._ordered: list[Turn] = []
         self._clock = count()
         self._last_role: Role = "agent"
         self._unanswered: list[tuple[str, Role]] = []
@@ -44,23 +54,27 @@ class Recorder:
         return [turn.entry for turn in self._turns if turn.entry]
 
     @property
+    def tape(self) -> list[Entry]:
+        """The steps that have ended. Those that overlapped are in an order that no timing decides."""
+        return [turn.entry for turn in self._in_order() if turn.entry]
+
+    @property
     def fork_step(self) -> int | None:
-        """Where the forked step stands on the new tape. Parallel calls can move it."""
-        finished = [turn for turn in self._turns if turn.entry]
-        return next((index for index, turn in enumerate(finished) if turn is self._fork_turn), None)
+        """Where the forked step stands on the new tape."""
+        return next((index for index, turn in enumerate(self._in_order()) if self._is_forked(turn)), None)
 
     def taped_name(self, agent: str) -> str:
         return self._prefix.taped_name(agent) if self._prefix else agent
 
     async def begin(self, agent: str, request: Request, role: Role) -> Turn:
+        observed, self._observed = self._observed, []
         served = await self._prefix.serve(agent, request) if self._prefix else _LIVE
-        if len(self._turns) >= self._max_steps and not (served.entry or served.at_fork):
+        if len(self._turns) >= self._max_steps and served.step is None:
             raise LimitReached(f"The agents used up their {self._max_steps} steps.")
         request = self._pool.shared(request, like=served.entry.request if served.entry else None)
-        turn = Turn(agent, request, next(self._clock), role, served.entry)
+        turn = Turn(agent, request, next(self._clock), role, served.entry, observed=observed)
+        turn.step, turn.runs_again = served.step, served.runs_again
         self._turns.append(turn)
-        if served.at_fork:
-            self._fork_turn = turn
         return turn
 
     async def begin_tool(self, name: str, arguments: str) -> Turn:
@@ -95,6 +109,8 @@ class Recorder:
             diff=diff,
         )
         self._pool.add(action)
+        if self._prefix and turn.step is not None:
+            self._prefix.played(turn.step)
         if model:
             self._last_role = turn.role
             self._unanswered += [(f"tool:{call.name}", turn.role) for call in action.calls]
@@ -103,6 +119,7 @@ class Recorder:
         """Record a step that happened out of the episode's reach."""
         turn = Turn(agent, None, next(self._clock), self._caller_role(agent))
         self._turns.append(turn)
+        self._observed.append(turn)
         self.end(turn, kind, Action(text))
 
     def note_diff(self, diff: str | None) -> None:
@@ -136,6 +153,27 @@ class Recorder:
         if self._prefix:
             self._prefix.check_played()
         check_pauses(self.entries)
+
+    def _in_order(self) -> list[Turn]:
+        finished = [turn for turn in self._turns if turn.entry]
+        if len(finished) == len(self._ordered):
+            return self._ordered
+        self._ordered = finished
+        if (self._fork and self._fork.overlaps) or any_overlap(self.entries):
+            calls = [turn for turn in finished if turn.request]
+            entries = [turn.entry for turn in calls if turn.entry]
+            calls = [calls[at] for at in one_order(entries, self._matcher, self._shared_state)]
+            calls.sort(key=self._place)
+            placed = [each for turn in calls for each in (*turn.observed, turn)]
+            self._ordered = list(dict.fromkeys([*placed, *finished]))
+        return self._ordered
+
+    def _place(self, turn: Turn) -> tuple[bool, bool, int]:
+        """A replay's tape begins with the prefix, as the forked tape has it, and then the forked step."""
+        return turn.step is None, self._is_forked(turn), turn.step or 0
+
+    def _is_forked(self, turn: Turn) -> bool:
+        return self._fork is not None and turn.step == self._fork.step
 
     def _caller_role(self, tool: str) -> Role:
         """Another speaker may have had its turn between a call and its result."""

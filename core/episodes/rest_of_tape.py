@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from difflib import SequenceMatcher
 
-from misstep.episodes.matching import Matcher
+from misstep.episodes.matching import Matcher, closest
 from misstep.episodes.prefix import Fork
 from misstep.records import Action, Entry, Request
 from misstep.records.errors import LimitReached
@@ -17,22 +17,22 @@ class RestOfTape:
     """An agent's next request gets its next taped reply, whatever the tools have said meanwhile."""
 
     def __init__(self, fork: Fork, matcher: Matcher) -> None:
-        self._matcher = matcher
-        began = fork.tape[fork.step].began
-        self._left = [
-            entry
-            for step, entry in enumerate(fork.tape)
-            if entry.by_model and entry.ended > began and step != fork.step
-        ]
+        self._matcher, self._tape = matcher, fork.tape
+        served = {*fork.prefix, fork.step}
+        self._left = {n: entry for n, entry in enumerate(fork.tape) if entry.by_model and n not in served}
 
     def take(self, agent: str, request: Request) -> Entry:
-        own = [entry for entry in self._left if entry.agent == agent]
+        own = {step: entry for step, entry in self._left.items() if entry.agent == agent}
         if not own:
             raise LimitReached(f"{agent} asked for more replies than the run had.")
         # Calls of one agent that overlapped may come in another order.
-        fitting = (e for e in own if e.request and self._matcher.alike(e.request, request) is not None)
-        entry = next(fitting, own[0])
-        self._left.remove(entry)
+        fitting = (
+            n for n, e in own.items() if e.request and self._matcher.alike(e.request, request) is not None
+        )
+        step = next(fitting, None)
+        if step is None:
+            step = closest(own, request, self._tape)
+        entry = self._left.pop(step)
         if entry.request is None or entry.request == request:
             return entry
         return replace(entry, action=_requoted(entry.action, entry.request, request))

@@ -185,8 +185,7 @@ def _calls(fork: Fork) -> list[tuple[int, Entry]]:
 
 
 def _prefix_calls(fork: Fork) -> dict[int, Entry]:
-    began = fork.tape[fork.step].began
-    return {n: entry for n, entry in _calls(fork) if entry.ended < began or (fork.action and n == fork.step)}
+    return {n: entry for n, entry in _calls(fork) if n in fork.prefix or (fork.action and n == fork.step)}
 
 
 def plain_value(data: bytes) -> Any:

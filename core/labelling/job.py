@@ -57,8 +57,7 @@ class RecipeRunner(TaskRunner):
         journalled = self.caller.journalled.get(key)
         if journalled and (played := self._finished(journalled)):
             return played
-        episode = self.new_episode(sample, key, fork)
-        played = await self.play_episode(episode, keep_tape)
+        played, episode = await self.play_episode(sample, key, fork, keep_tape)
         if fork and not keep_tape and self.recipe.replay.branches:
             steps = pack_branch(episode.tape, fork.tape, fork.step)
             name = branch_name(scope.name, key, steps)

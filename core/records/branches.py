@@ -10,13 +10,13 @@ from misstep.records.tape import Tape
 def pack_branch(tape: Tape, forked: Tape, step: int) -> bytes:
     """The steps of `tape`, which replayed `forked` from `step`, as compressed JSON.
 
-    The failed run's steps before the first of these complete it. Calls that overlapped the forked one may
-    have run again or changed places, so a branch begins at the first of those.
+    The failed run's steps before the first of these complete it. A fork by the clock draws the calls that
+    overlapped the forked one anew, so its branch begins at the first of those.
     """
     began = forked[step].began
     start = 0
     for own, taped in zip(tape, forked[:step], strict=False):
-        if own.agent != taped.agent or taped.ended > began:
+        if own.agent != taped.agent or (taped.ended > began and own.action != taped.action):
             break
         start += 1
     return to_bytes(steps_of(tape, start))

@@ -34,10 +34,14 @@ def conversations_in(tape: Sequence["Entry"]) -> list[list[int]]:
     """The model steps of each. A call goes on with a conversation if its request holds that history."""
     conversations: list[list[int]] = []
     of_agent: dict[str, list[list[int]]] = defaultdict(list)
-    for step, entry in enumerate(tape):
-        if not (entry.by_model and entry.messages):
-            continue
-        own = _continued(tape, entry, of_agent[entry.agent])
+    texts = {n: entry.messages[-1].text for n, entry in enumerate(tape) if entry.by_model and entry.messages}
+    for step, text in texts.items():
+        entry = tape[step]
+        at, candidates = _last_reply(entry.messages), of_agent[entry.agent]
+        if at < 0:
+            # Some agents send their whole history as one message that grows.
+            candidates = [steps for steps in candidates if text.startswith(texts[steps[-1]])]
+        own = _continued(tape, entry, at, candidates)
         if own is None:
             own = []
             conversations.append(own)
@@ -85,8 +89,9 @@ def _last_reply(messages: Sequence[Message]) -> int:
     return next((at for at in reversed(range(len(messages))) if messages[at].role == "assistant"), -1)
 
 
-def _continued(tape: Sequence["Entry"], entry: "Entry", conversations: list[list[int]]) -> list[int] | None:
-    at = _last_reply(entry.messages)
+def _continued(
+    tape: Sequence["Entry"], entry: "Entry", at: int, conversations: list[list[int]]
+) -> list[int] | None:
     best, best_fit = None, 0
     for steps in conversations:
         last = tape[steps[-1]]
@@ -105,10 +110,8 @@ def _fit(last: "Entry", entry: "Entry", at: int) -> int:
     """How surely `entry` follows `last`, or 0 if it does not. `at` is the place of its latest reply."""
     old, new = last.messages, entry.messages
     if at < 0:
-        # Some agents send their whole history as one message that grows.
-        before, now = old[-1].text, new[-1].text
-        grew = len(old) == len(new) and len(now) > len(before) and now.startswith(before)
-        return int(grew and said(last.action) in now[len(before) :])
+        added = new[-1].text[len(old[-1].text) :]
+        return int(len(old) == len(new) and bool(added) and said(last.action) in added)
     repeats = _gist(new[at]) == _gist(last.action)
     extends = len(old) <= at and new[: len(old)] == old
     if not (repeats or extends):
@@ -137,13 +140,13 @@ def _waits(tape: Sequence["Entry"], conversations: list[list[int]]) -> dict[int,
 def _starter(tape: Sequence["Entry"], steps: list[int], waits: dict[int, "Entry | None"]) -> int | None:
     """None unless exactly one reply can be the one."""
     first, last = tape[steps[0]], tape[steps[-1]]
-    waiting = [step for step, after in waits.items() if _is_open(tape, tape[step], after, first)]
+    earlier = [step for step in waits if step < steps[0]]
+    waiting = [step for step in earlier if _is_open(tape, tape[step], waits[step], first)]
     found = [step for step in waiting if _hands_over(tape[step], first)]
     if not found and len(waiting) == 1:
-        parent, after = tape[waiting[0]], waits[waiting[0]]
-        # An agent that works beside others may be waiting for a tool of its own.
-        alone = not any(parent.overlaps(other) for other in tape if other.by_model)
-        if alone and after and last.ended < after.began and parent.agent != first.agent:
+        # That a call was open is not enough: an agent beside this one may be waiting for a tool of its own.
+        after = waits[waiting[0]]
+        if after and last.ended < after.began and _is_result(said(last.action), after):
             found = waiting
     return found[0] if len(found) == 1 else None
 
@@ -154,6 +157,13 @@ def _is_open(tape: Sequence["Entry"], parent: "Entry", after: "Entry | None", fi
         return False
     results = Counter(each.agent for each in tape if parent.ended < each.began and each.ended < first.began)
     return bool(Counter(f"tool:{call.name}" for call in parent.action.calls) - results)
+
+
+def _is_result(answer: str, entry: "Entry") -> bool:
+    """Whether a tool's result in this request holds the answer."""
+    newest = entry.messages[_last_reply(entry.messages) + 1 :]
+    results = [part.text for message in newest for part in message.parts_of("tool_result")]
+    return len(answer) >= SHORTEST_QUOTE and any(quotes(result, answer) for result in results)
 
 
 def _hands_over(parent: "Entry", first: "Entry") -> bool:

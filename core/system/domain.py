@@ -54,7 +54,7 @@ class Domain:
         grader = spec.grader or GraderSpec(name="exact")
         self.grader, self._grader_name = make_grader(grader, named, load), grader.name
         self.matcher = Matcher(spec.ignore, scrub)
-        self.rules = Rules(spec.max_steps, self.matcher, spec.all_roles)
+        self.rules = Rules(spec.max_steps, self.matcher, spec.all_roles, bool(spec.environment or spec.reset))
         self.team = Team(spec.team, first_model, named) if spec.team else None
         self._system: UserSystem | None = None
         self._command: CommandSystem | None = None

@@ -15,7 +15,7 @@ from misstep.graders.base import Grade, Submission
 from misstep.graders.rubric import RubricGrader
 from misstep.models.caller import Caller
 from misstep.models.replies import without_thinking
-from misstep.records import Action, Outcome, Request, Run, Task, TaskView
+from misstep.records import Action, Entry, Outcome, Request, Run, Task, TaskView
 from misstep.records.errors import LimitReached, RunError
 from misstep.records.ids import digest
 from misstep.system.domain import Domain
@@ -47,33 +47,53 @@ class TaskRunner:
     graded_as: Task | None = None
     """The task as the grader sees it, if the agents are given another."""
     _grades: dict[str, Grade] = field(default_factory=dict)
+    _by_clock: dict[Entry, bool] = field(default_factory=dict)
+    """For each forked step: whether its first replay could not be played in the tape's order."""
 
     async def play(self, sample: str, fork: Fork | None = None, keep_tape: bool = True) -> Played:
         """Run the agents once: from the start, or as a replay. The same `sample` draws the same seeds.
 
         Without `keep_tape` the run comes back with no steps, and takes no snapshots.
         """
-        episode = self.new_episode(sample, self.key_of(sample, fork, keep_tape), fork)
-        return await self.play_episode(episode, keep_tape)
+        played, _ = await self.play_episode(sample, self.key_of(sample, fork, keep_tape), fork, keep_tape)
+        return played
 
     async def follow_tape(self, sample: str, run: Run, step: int) -> Run:
         """Fork a run and give it its own later replies. No model is called, and nothing is journalled."""
-        episode = self.new_episode(sample, sample, Fork(run.tape, step, run.tape[step].action, on_tape=True))
+        fork = Fork(run.tape, step, run.tape[step].action, on_tape=True)
         # A model's verdict would be a new draw, and would read only the answer.
         verdict = Grade(run.outcome == "success") if isinstance(self.domain.grader, RubricGrader) else None
-        played = await self.play_episode(episode, keep_tape=False, verdict=verdict)
+        played, episode = await self.play_episode(sample, sample, fork, keep_tape=False, verdict=verdict)
         return replace(played.run, tape=episode.tape)
 
     def key_of(self, sample: str, fork: Fork | None, keep_tape: bool) -> str:
         return digest(self.caller.scope.code, self.task, sample, fork and (fork.step, fork.action), keep_tape)
 
-    def new_episode(self, sample: str, key: str, fork: Fork | None) -> Episode:
+    async def play_episode(
+        self, sample: str, key: str, fork: Fork | None, keep_tape: bool, verdict: Grade | None = None
+    ) -> tuple[Played, Episode]:
+        """With a `verdict`, the grader is not asked.
+
+        A call may have needed a parallel one in a way that its request does not show. The replay then stops
+        before the forked step, whatever action is to stand there, and is played again by the clock.
+        """
+        play = partial(self._play_once, sample, key, keep_tape=keep_tape, verdict=verdict)
+        if fork is None or fork.prefix == fork.ended_before:
+            return await play(fork)
+        forked = fork.tape[fork.step]
+        if not self._by_clock.get(forked):
+            played, episode = await play(fork)
+            stuck = played.run.error == "divergence" and played.fork_step is None
+            self._by_clock.setdefault(forked, stuck)
+            if not stuck:
+                return played, episode
+        return await play(replace(fork, by_clock=True))
+
+    async def _play_once(
+        self, sample: str, key: str, fork: Fork | None, keep_tape: bool, verdict: Grade | None
+    ) -> tuple[Played, Episode]:
         episode = Episode(self.task, sample, key, self.caller, self.domain.rules, fork)
         episode.tools.timeout = self.domain.spec.timeout
-        return episode
-
-    async def play_episode(self, episode: Episode, keep_tape: bool, verdict: Grade | None = None) -> Played:
-        """With a `verdict`, the grader is not asked."""
         outcome: Outcome = "error"
         answer, error = "", None
         try:
@@ -89,7 +109,7 @@ class TaskRunner:
         run = Run(run_id, self.task.id, outcome, answer, tape if keep_tape else (), feedback, error)
         if episode.fork and at is not None:
             action = self.domain.matcher.moved(tape[at], episode.fork.tape[episode.fork.step])
-        return Played(run, at, episode.live_calls, action, calls=episode.calls)
+        return Played(run, at, episode.live_calls, action, calls=episode.calls), episode
 
     async def _answer(self, episode: Episode) -> tuple[str, Grade | None]:
         """Agents that reach a limit have failed, and give no answer."""

@@ -6,7 +6,7 @@ put back as they were, and the model is always sent the taped history in place o
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from misstep.agents.gateway.taped_history import TapedHistory
@@ -22,11 +22,15 @@ class ByPosition:
         assert episode.snapshots
         self._episode, self._snapshots = episode, episode.snapshots
         self._due: dict[str, dict[int, Entry]] = defaultdict(dict)
+        self._later: dict[str, list[Request]] = defaultdict(list)
+        """The requests after the fork, of a run in which instances of one agent may have run at once."""
         fork = episode.fork
         if fork:
             for step, entry in enumerate(fork.tape):
-                if entry.by_model and entry.began <= fork.tape[fork.step].began:
+                if entry.by_model and (step in fork.prefix or step == fork.step):
                     self._due[entry.agent][step] = entry
+                elif entry.by_model and entry.request and fork.overlaps:
+                    self._later[entry.agent].append(entry.request)
         self._restored = -1
         self._history = TapedHistory()
         self._lock = asyncio.Lock()
@@ -34,7 +38,7 @@ class ByPosition:
     async def prepare(self, agent: str, model: str, live: Request) -> tuple[Request, str | None, str | None]:
         """The request to tape and to send, the files' snapshot, and their diff since the last request."""
         async with self._lock:
-            if not self._due[agent]:
+            if not self._due[agent] or self._comes_later(agent, live):
                 request = Request(self._history.continued(live.messages), live.options)
                 return request, await self._snapshots.take(), await self._snapshots.diff()
             taped = self._due[agent].pop(self._step_of(agent, live))
@@ -68,6 +72,15 @@ class ByPosition:
         async with self._lock:
             await self._snapshots.take()
             self._episode.recorder.note_diff(await self._snapshots.diff())
+
+    def _comes_later(self, agent: str, live: Request) -> bool:
+        """Whether the request is of an instance that has passed the fork while another is yet to reach it."""
+        own = self._place(live), self._opening(live)
+
+        def among(requests: Iterable[Request | None]) -> bool:
+            return any(each and (self._place(each), self._opening(each)) == own for each in requests)
+
+        return among(self._later[agent]) and not among(entry.request for entry in self._due[agent].values())
 
     def _step_of(self, agent: str, live: Request) -> int:
         """Conversations that run side by side under one name are told apart by what the user said first."""

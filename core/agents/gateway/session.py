@@ -115,7 +115,7 @@ class Session:
             name_by_prompt(request.messages[0], question, episode.matcher)
         )
         action = await episode.reply(agent, model, request, snapshot=snapshot)
-        self.pending.add(action.calls)
+        self.pending.add(action.calls, request.messages)
         return action
 
 

@@ -139,12 +139,15 @@ class TapedCall:
                 name, as_json(self._arguments), session.has_state
             )
             self._turn, taped = turn, turn.taped
-            if snapshots and taped and not (taped.request == turn.request and self._can_call("restore")):
-                # The call names this run's own ids, which the other run's snapshots do not hold.
+            # A call that names this run's own ids leaves a state that the other run's snapshots do not hold.
+            as_taped = taped is not None and taped.request == turn.request and not turn.runs_again
+            if snapshots and taped and not (as_taped and self._can_call("restore")):
                 if snapshots.workspace and snapshots.restoring:
                     await snapshots.run_from(snapshots.so_far)
                 snapshots.restoring = False
-            self.runs = taped is None or (snapshots is not None and not snapshots.restoring)
+            self.runs = (
+                taped is None or turn.runs_again or (snapshots is not None and not snapshots.restoring)
+            )
             if self.runs:
                 session.running_tools.add(self)
             elif snapshots and taped and taped.snapshot and not snapshots.workspace:

@@ -60,14 +60,14 @@ def test_equal_requests_are_matched_per_agent():
     assert again.live_calls == 0
 
 
-def test_the_prefix_is_what_finished_before_the_step_began():
+def test_the_prefix_holds_the_earlier_calls_that_overlapped_the_step():
     episode = [("a", 0, "slow"), ("b", 0.3, "quick", "last")]
     runner = runner_of(branches(episode, episode), numbered(hold=("slow", "last")))
     run = rollout(runner)
     assert steps_of(run) == [("a", "slow#0"), ("b", "quick#1"), ("b", "last#2")]
     again = replay(runner, run, 2, "edited")
-    assert steps_of(again.run) == [("b", "quick#1"), ("b", "edited"), ("a", "slow#3")]
-    assert (again.fork_step, again.live_calls) == (1, 1)
+    assert steps_of(again.run) == [("a", "slow#0"), ("b", "quick#1"), ("b", "edited")]
+    assert (again.fork_step, again.live_calls) == (2, 0)
 
 
 def test_a_branch_that_races_ahead_waits_for_the_forked_step():

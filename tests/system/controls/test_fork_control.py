@@ -246,7 +246,11 @@ def test_a_number_that_a_fork_loses_is_caught_in_a_long_result():
 
 def test_a_number_that_counts_up_with_every_call_raises_no_alarm():
     tickets = count(1001)
-    report = misstep.tool(lambda: f"Thank you for your report. It was filed as ticket {next(tickets)} today.")
+
+    @misstep.tool
+    def report():
+        return f"Thank you for your report. It was filed as ticket {next(tickets)} today."
+
     runner = agent_with({"report": report}, in_turn(call("report"), call("report"), guess), tools="taped")
     assert asyncio.run(check_fork(runner, systems.rollout(runner), 2)).result == "passed"
 
