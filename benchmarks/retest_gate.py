@@ -18,7 +18,7 @@ from misstep.analysis.retest.schedule import Result, Schedule
 
 FAILURES = [f"failure{n}" for n in range(25)]
 SUCCESSES = [f"success{n}" for n in range(20)]
-PATTERN = SimpleNamespace(id="all", name="all", count=len(FAILURES), run_ids=FAILURES)
+PATTERN = SimpleNamespace(id="all", name="all", situations=FAILURES)
 
 
 def simulated(rate: float, harm: float, margin: float, seed: int) -> Result:

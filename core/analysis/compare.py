@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from misstep.analysis.patterns.failures import Failure, failures_of
+from misstep.analysis.patterns.failures import Failure, failures_of, one_per_run
 from misstep.analysis.patterns.grouping import grouped
 from misstep.analysis.patterns.tasks import TaskOutcome, outcomes_of
 from misstep.records import Tally
@@ -196,7 +196,8 @@ def _patterns(sides: list[list[Failure]], rollouts: list[int], by_domain: bool) 
     ]
     changes = []
     for key, members in grouped(both):
-        old, new = (sum(each.rollouts for each in members if each.id[0] == side) for side in "01")
+        runs = one_per_run(members)
+        old, new = (sum(each.rollouts for each in runs if each.id[0] == side) for side in "01")
         tallies = Tally(old, rollouts[0], new, rollouts[1]), Tally(new, rollouts[1], old, rollouts[0])
         p_value = min(2 * min(map(fisher_p, tallies)), 1.0)
         changes.append(

@@ -212,6 +212,11 @@ LABEL_TABLES = {name: schema_of(row).append(pa.field("split", pa.string())) for 
 """What the labels stage lands. The judges' weights, and so their consensus, need every partition."""
 
 
+def situation_name(run_id: str, step: int, decisive: bool) -> str:
+    """Tells a run's mistakes apart. The run's own id stands for its label."""
+    return run_id if decisive else f"{run_id}@{step}"
+
+
 def split_of(question: str) -> str:
     """80% train, 10% validation, 10% test, by the task's text alone."""
     bucket = int(digest(" ".join(question.casefold().split())), 16) % 10

@@ -10,7 +10,7 @@ MAX_BARS = 8
 _TONES = {"successes": "good", "natural_failures": "bad", "injected_failures": "bad", "failures": "main"}
 _TITLES = {"failures": "labelled"}
 _ALWAYS = ("successes", "failures", "unresolved")
-_PARTS_OF_LABELLED = ("confirmed", "confirmed_natural", "consensus", "source")
+_NOT_IN_THE_FUNNEL = ("confirmed", "confirmed_natural", "consensus", "source", "mistakes")
 
 
 class Bar(NamedTuple):
@@ -33,7 +33,7 @@ def funnel(manifest: Manifest) -> list[Bar]:
     return [
         Bar(_TITLES.get(name, name.replace("_", " ")), counts[name], _TONES.get(name, "plain"))
         for name in names
-        if name not in _PARTS_OF_LABELLED and (counts[name] or name in _ALWAYS)
+        if name not in _NOT_IN_THE_FUNNEL and (counts[name] or name in _ALWAYS)
     ]
 
 

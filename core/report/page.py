@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from collections import defaultdict
 from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 import orjson
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from misstep.analysis.patterns.patterns import patterns_of
+from misstep.analysis.patterns.patterns import patterns_of, runs_in
 from misstep.analysis.patterns.tasks import always_failing
 from misstep.recipe.review import REVIEW_VERSION
 from misstep.records.taxonomy import MODES
@@ -35,11 +36,13 @@ def write_report(release: Release, path: Path) -> None:
         linked += [task.run_ids[0] for task in failing[:MAX_LISTED]]
         samples = {status: sample_runs(connection, config, linked) for config, status in _STATUSES.items()}
         decisions = decisions_in(release, connection)
-    pattern_of = {run: pattern.id for pattern in listed for run in pattern.run_ids}
+    patterns_by_run = defaultdict(list)
+    for pattern in listed:
+        for run_id in pattern.run_ids:
+            patterns_by_run[run_id].append(pattern.id)
     runs = [row | {"status": status} for status, (rows, _) in samples.items() for row in rows]
     for run in runs:
-        if run["id"] in pattern_of:
-            run["pattern"] = pattern_of[run["id"]]
+        run["pattern"] = patterns_by_run[run["id"]]
     data = {
         "runs": runs,
         "modes": {name: mode.meaning for name, mode in MODES.items()},
@@ -83,6 +86,7 @@ def write_page(
     )
     templates.filters |= {
         "number": charts.number,
+        "runs_in": runs_in,
         "percent": "{:.0%}".format,
         "points": lambda share: f"{100 * share:+.1f}",
         "p": "{:.2g}".format,

@@ -20,7 +20,7 @@ SHARES = {"failures": 1.0, "unresolved": 0.4, "successes": 0.2}
 """Of those two limits, by config."""
 MAX_STEPS = 200
 MAX_CHARACTERS = 3000
-# A run of more steps is folded, but for those near the decisive or the last one.
+# A run of more steps is folded, but for those near a mistake, or else the last one.
 # Folded steps are cut shorter.
 LONG_RUN = 24
 NEAR = 4
@@ -46,8 +46,11 @@ _VOTES = """
     SELECT run_id, judge, model, step, agent, failure_mode, reason, abstention FROM votes
     WHERE run_id IN (SELECT unnest(?)) ORDER BY judge"""
 _REPLAYS = """
-    SELECT run_id, arm, outcome, left(coalesce(error, final_answer), 80) AS answer FROM replays
+    SELECT run_id, step, arm, outcome, left(coalesce(error, final_answer), 80) AS answer FROM replays
     WHERE purpose = 'confirm' AND run_id IN (SELECT unnest(?)) ORDER BY index, arm"""
+_OTHER_MISTAKES = """
+    SELECT * EXCLUDE (domain, task_id, origin, decisive, trial, fixed) FROM mistakes
+    WHERE NOT decisive AND run_id IN (SELECT unnest(?)) ORDER BY step"""
 
 
 def sample_runs(
@@ -61,12 +64,15 @@ def sample_runs(
         return [], total
     fitting = _FITTING.format(config=config)
     ids = [row[0] for row in connection.execute(fitting, {"ids": ids, "bytes": room}).fetchall()]
-    votes, replays = (_by_run(connection, sql, ids) for sql in (_VOTES, _REPLAYS))
-    rows = {row["id"]: _run(row) for row in rows_of(connection, _RUNS.format(config=config), [ids])}
+    votes, replays, mistakes = (_by_run(connection, sql, ids) for sql in (_VOTES, _REPLAYS, _OTHER_MISTAKES))
+    rows = {
+        row["id"]: _run(row, mistakes[row["id"]], replays[row["id"]])
+        for row in rows_of(connection, _RUNS.format(config=config), [ids])
+    }
     kept: list[Row] = []
     size = 0
     for run_id in ids:
-        row = rows[run_id] | {"votes": votes[run_id], "replays": replays[run_id]}
+        row = rows[run_id] | {"votes": [*map(_clipped, votes[run_id])]}
         size += len(orjson.dumps(row))
         if kept and size > room:
             break
@@ -77,30 +83,38 @@ def sample_runs(
 def _by_run(connection: Database, sql: str, ids: list[str]) -> dict[str, list[Row]]:
     grouped = defaultdict(list)
     for row in rows_of(connection, sql, [ids]):
-        grouped[row.pop("run_id")].append(_clipped(row))
+        grouped[row.pop("run_id")].append(row)
     return grouped
 
 
-def _run(row: Row) -> Row:
-    """A run with no label is shown around its last step."""
-    steps, fixed = row.pop("steps"), row.pop("fixed_content", None)
-    decisive = row.get("decisive_step", len(steps) - 1)
+def _run(row: Row, mistakes: list[Row], replays: list[Row]) -> Row:
+    """`mistakes` are those that are not decisive. A run with no marked step is shown around its last."""
+    steps, decisive = row.pop("steps"), row.get("decisive_step")
+    marked = [step for step in (decisive, *(each["step"] for each in mistakes)) if step is not None]
+    marked = marked or [len(steps) - 1]
+    for unused in ("losses", "shared_probes"):
+        row.pop(unused, None)
     if original := row.get("original"):
         row["original"] = _clipped(
             {key: value for key, value in original.items() if not isinstance(value, list)}
         )
-    start = max(0, min(decisive - MAX_STEPS // 2, len(steps) - MAX_STEPS))
+    start = max(0, min(marked[0] - MAX_STEPS // 2, len(steps) - MAX_STEPS))
     tools = tools_called((step["agent"], step["tool_calls"]) for step in steps)
-    change = None
-    if fixed is not None:
-        change = _change(*_compared(steps[decisive], fixed, tools))
-    return _clipped(row) | {
+
+    def with_proof(claim: Row, step: int | None) -> Row:
+        fixed = claim.pop("fixed_content", None)
+        if fixed is None or step is None:
+            return _clipped(claim)
+        trial = [_clipped(replay) for replay in replays if replay["step"] == step]
+        return _clipped(claim) | {"change": _change(*_compared(steps[step], fixed, tools)), "replays": trial}
+
+    def is_folded(step: Row) -> bool:
+        return len(steps) > LONG_RUN and all(abs(step["index"] - each) > NEAR for each in marked)
+
+    return with_proof(row, decisive) | {
         "length": len(steps),
-        "steps": [
-            _step(step, tools, folded=len(steps) > LONG_RUN and abs(step["index"] - decisive) > NEAR)
-            for step in steps[start : start + MAX_STEPS]
-        ],
-        "change": change,
+        "steps": [_step(step, tools, is_folded(step)) for step in steps[start : start + MAX_STEPS]],
+        "mistakes": [with_proof(each, each["step"]) for each in mistakes],
         # An unresolved run has no such column.
         "chance": [point | _bounds(point["successes"], point["runs"]) for point in row.get("chance") or ()],
         "drops": row.get("drops") or [],

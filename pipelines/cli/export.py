@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from misstep.pipelines.cli.options import ReleaseArgument, one_line
+from misstep.pipelines.cli.options import ReleaseArgument, counted, one_line
 
 
 def export(
@@ -23,7 +23,8 @@ def export(
     from misstep.release.release import Release
 
     count = export_failures(Release.open(release), format, out, split, recipe, _warn)
-    print(f"Wrote {count:,} {'failure' if count == 1 else 'failures'} to {out}.")
+    what = "restart" if format == "restarts" else "failure"
+    print(f"Wrote {counted(count, what)} to {out}.")
 
 
 def _warn(message: str) -> None:

@@ -28,7 +28,7 @@ def patterns(
     top: Annotated[int, typer.Option(metavar="N", min=1, help="How many the text shows.")] = 8,
     as_json: JsonOption = False,
 ) -> None:
-    """Group a release's failures by what went wrong at the decisive step, largest first."""
+    """Group a release's failures by what went wrong in each of their mistakes, largest first."""
     from misstep.analysis.patterns.patterns import patterns_of
     from misstep.analysis.patterns.tasks import always_failing
     from misstep.release.release import Release
@@ -56,9 +56,11 @@ def patterns(
 
 
 def _other_lines(every: Sequence["Pattern"], failing: Sequence["FailingTask"], top: int) -> Iterator[str]:
+    from misstep.analysis.patterns.patterns import runs_in
+
     if failing:
         yield from _task_lines(failing, top)
-    injected = sum(each.count for each in every if each.injected)
+    injected = runs_in(each for each in every if each.injected)
     if injected:
         yield f"\n{injected:,} injected failures are kept apart: see --injected."
 
@@ -78,20 +80,21 @@ def _named(found: Sequence["Pattern"], recipe: Path) -> list["Pattern"]:
 
 
 def _pattern_lines(found: Sequence["Pattern"], injected: bool, first: int, top: int) -> Iterator[str]:
+    from misstep.analysis.patterns.patterns import runs_in
+
     origin, what = "natural or imported", "failures"
     if injected:
         origin, what = "injected", "injected failures, which show what the agents cannot recover from"
     if not found:
-        yield f"The release has no labelled {origin} failure."
+        yield f"The release has no {origin} failure with a label or a proven mistake."
         return
-    yield f"{counted(len(found), 'pattern')} in {sum(each.count for each in found):,} labelled {what}."
+    yield f"{counted(len(found), 'pattern')} in {runs_in(found):,} {what}."
     for number, pattern in enumerate(found[:top], first):
         yield f"\n{number}. {one_line(pattern.name, 120)}  [{pattern.id}]"
         yield from _details(pattern)
     rest = found[top:]
     if rest:
-        count = sum(each.count for each in rest)
-        yield f"\n{len(rest):,} smaller patterns hold {count:,} failures: see --top."
+        yield f"\n{len(rest):,} smaller patterns hold {runs_in(rest):,} failures: see --top."
 
 
 def _details(pattern: "Pattern") -> Iterator[str]:

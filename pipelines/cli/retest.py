@@ -58,7 +58,7 @@ def retest(
     ] = FailOn.worse,
     as_json: JsonOption = False,
 ) -> None:
-    """Restart confirmed failures under the old recipe and a new one, and say which does better."""
+    """Restart proven mistakes under the old recipe and a new one, and say which does better."""
     from misstep.analysis.retest.prepare import prepare
     from misstep.pipelines.cli.display import Display
     from misstep.pipelines.projects import load_agents

@@ -72,7 +72,7 @@ def test_a_failure_shows_its_diff_arms_and_votes(page, visit, tmp_path):
         {"run_id": "a", "judge": 1, "model": "m", "abstention": "unparsed"},
     ]
     replays = [
-        {"run_id": "a", "purpose": purpose, "arm": "fixed", "index": index, "outcome": outcome}
+        {"run_id": "a", "step": 0, "purpose": purpose, "arm": "fixed", "index": index, "outcome": outcome}
         for index, (purpose, outcome) in enumerate(
             [("confirm", "success"), ("confirm", "failure"), ("rejected", "success")]
         )

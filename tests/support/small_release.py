@@ -46,10 +46,22 @@ def failure(id, **columns):
     return row | {"decisive_agent": row["steps"][row["decisive_step"]]["agent"]}
 
 
-def small_release(folder, failures=(), votes=(), replays=(), unresolved=(), successes=(), **manifest):
+def decisive_mistake(row):
+    return row | {
+        "run_id": row["id"],
+        "step": row["decisive_step"],
+        "agent": row["decisive_agent"],
+        "decisive": True,
+    }
+
+
+def small_release(
+    folder, failures=(), votes=(), replays=(), unresolved=(), successes=(), mistakes=(), **manifest
+):
     files = {}
     runs = {"failures": failures, "unresolved": unresolved, "successes": successes}
-    for config, rows in (runs | {"votes": votes, "replays": replays}).items():
+    mistakes = [decisive_mistake(row) for row in failures if row["evidence"] == "replay"] + [*mistakes]
+    for config, rows in (runs | {"mistakes": mistakes, "votes": votes, "replays": replays}).items():
         for split in {row.get("split", "train") for row in rows}:
             name = f"data/{config}/{split}-0.parquet"
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -67,6 +79,7 @@ def small_release(folder, failures=(), votes=(), replays=(), unresolved=(), succ
         "counts": {
             "failures": len(failures),
             "confirmed": evidence["replay"],
+            "mistakes": len(mistakes),
             "consensus": evidence["consensus"],
         },
         "domains": {name: {"failures": n} for name, n in Counter(row["domain"] for row in failures).items()},

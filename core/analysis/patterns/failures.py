@@ -1,12 +1,13 @@
-"""Reads of each labelled failure the little that grouping needs."""
+"""Reads of each proven mistake, and each label without a proof, the little that grouping needs."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from misstep.analysis.patterns.differences import Difference, Kind, difference, first_tool
 from misstep.models.replies import without_thinking
+from misstep.records.rows import situation_name
 from misstep.records.taxonomy import MODES
 from misstep.release.sql import Database, rows_of
 
@@ -17,14 +18,27 @@ _TOOLS = """
     SELECT domain, list(DISTINCT agent[6:]) FROM (
         SELECT domain, unnest(list_transform(steps, lambda s: s.agent)) AS agent FROM failures
         UNION ALL SELECT domain, unnest(list_transform(steps, lambda s: s.agent)) FROM successes
+        UNION ALL SELECT domain, unnest(list_transform(steps, lambda s: s.agent)) FROM unresolved
     ) WHERE starts_with(agent, 'tool:') GROUP BY domain"""
 _FAILURES = """
-    SELECT * EXCLUDE (steps), steps[decisive_step + 1] AS step, rollouts AS copies FROM failures"""
+    SELECT id, m.domain, m.task_id, m.origin, 'replay' AS evidence, agent, step AS at, decisive,
+        fixed_content, faulty_successes, faulty_runs, fixed_successes, fixed_runs, NULL AS failure_mode,
+        if(decisive, reason, NULL) AS reason, question, fault, steps[step + 1] AS step, rollouts
+    FROM mistakes m JOIN (
+        SELECT id, question, fault, steps, rollouts, reason FROM failures
+        UNION ALL SELECT id, question, fault, steps, rollouts, NULL FROM unresolved) ON id = run_id
+    UNION ALL BY NAME SELECT id, domain, task_id, origin, evidence, decisive_agent AS agent,
+        decisive_step AS at, true AS decisive, reason, failure_mode, question, fault,
+        steps[decisive_step + 1] AS step, rollouts
+    FROM failures ANTI JOIN mistakes ON id = run_id AND step = decisive_step"""
 
 
 @dataclass(frozen=True, slots=True)
 class Failure:
+    """A failed run, seen at one of its steps."""
+
     id: str
+    situation: str
     domain: str
     task_id: str
     origin: str
@@ -50,17 +64,23 @@ def failures_of(connection: Database) -> Iterator[Failure]:
             fixed = without_thinking(fixed)
             start = _start_near_the_change(faulty, fixed)
         yield Failure(
-            **{name: row[name] for name in ("id", "domain", "task_id", "origin", "evidence")},
-            agent=row["decisive_agent"],
-            step=row["decisive_step"],
+            **{name: row[name] for name in ("id", "domain", "task_id", "origin", "evidence", "agent")},
+            situation=situation_name(row["id"], row["at"], row["decisive"]),
+            step=row["at"],
             difference=_difference(row, faulty, fixed, set(tools.get(row["domain"], ()))),
-            rollouts=row["copies"],
+            rollouts=row["rollouts"],
             rescued=_rescued(row),
             question=shortened(row["question"] or ""),
             faulty=shortened(faulty, start),
             fixed=None if fixed is None else shortened(fixed, start),
             reason=row["reason"] and shortened(row["reason"]),
         )
+
+
+def one_per_run(failures: Iterable[Failure]) -> list[Failure]:
+    """A run that made a mistake twice is one failure. It is seen at the step whose fix rescues most."""
+    by_run = {each.id: each for each in sorted(failures, key=lambda each: each.rescued or 0)}
+    return [by_run[run] for run in sorted(by_run)]
 
 
 def shortened(text: str, start: int = 0) -> str:

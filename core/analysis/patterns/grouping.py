@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from misstep.analysis.patterns.differences import WORDING, Kind
-from misstep.analysis.patterns.failures import Failure
+from misstep.analysis.patterns.failures import Failure, one_per_run
 from misstep.records.ids import digest
 
 # A fix is worded anew each time, so any word may be on one side by chance. One that marks a mistake is on
@@ -42,11 +42,11 @@ def grouped(failures: Iterable[Failure]) -> list[tuple[Key, list[Failure]]]:
         key = Key(each.origin == "injected", each.evidence, each.domain, each.agent, each.difference.kind)
         groups[key].append(each)
     parts = [
-        (replace(key, kind=kind), sorted(members, key=lambda each: each.id))
+        (replace(key, kind=kind), sorted(members, key=lambda each: (each.id, each.step)))
         for key, whole in groups.items()
         for kind, members in _by_words(key.kind, whole)
     ]
-    return sorted(parts, key=lambda part: (part[0].injected, -len(part[1]), part[0]))
+    return sorted(parts, key=lambda part: (part[0].injected, -len(one_per_run(part[1])), part[0]))
 
 
 def _by_words(kind: Kind, failures: list[Failure]) -> Iterator[tuple[Kind, list[Failure]]]:

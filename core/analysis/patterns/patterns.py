@@ -2,11 +2,11 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from misstep.analysis.patterns.differences import Part
-from misstep.analysis.patterns.failures import Failure, failures_of
+from misstep.analysis.patterns.failures import Failure, failures_of, one_per_run
 from misstep.analysis.patterns.grouping import Key, grouped
 from misstep.analysis.patterns.tasks import TaskOutcome, outcomes_of
 from misstep.records.errors import InputError, suggest
@@ -48,6 +48,8 @@ class Pattern:
     name: str
     count: int
     run_ids: list[str]
+    situations: list[str]
+    """Names each mistake in those runs."""
     id: str
     description: str
     """The name that it has without a model."""
@@ -58,7 +60,7 @@ class Pattern:
     injected: bool
     evidence: str
     share: float
-    """Of the labelled natural or imported failures or, if `injected`, of the injected ones."""
+    """Of the failures that are in any pattern. Injected ones are counted apart."""
     tasks: int
     gain: Gain | None
     change: Part
@@ -71,11 +73,18 @@ class Pattern:
 
 def patterns_of(release: Release, connection: Database) -> list[Pattern]:
     groups = grouped(failures_of(connection))
-    totals = Counter(key.injected for key, members in groups for _ in members)
+    totals = Counter(
+        kind for kind, _ in {(key.injected, each.id) for key, members in groups for each in members}
+    )
     tasks = defaultdict(list)
     for outcome in outcomes_of(connection):
         tasks[outcome.domain].append(outcome)
     return [_pattern(key, members, totals[key.injected], tasks[key.domain]) for key, members in groups]
+
+
+def runs_in(patterns: Iterable[Pattern]) -> int:
+    """A run with several mistakes may be in several patterns."""
+    return len({run for pattern in patterns for run in pattern.run_ids})
 
 
 def pattern_named(patterns: Sequence[Pattern], name: str) -> Pattern:
@@ -90,7 +99,8 @@ def pattern_named(patterns: Sequence[Pattern], name: str) -> Pattern:
     return found[0]
 
 
-def _pattern(key: Key, members: list[Failure], total: int, tasks: Sequence[TaskOutcome]) -> Pattern:
+def _pattern(key: Key, mistakes: list[Failure], total: int, tasks: Sequence[TaskOutcome]) -> Pattern:
+    members = one_per_run(mistakes)
     # Examples are from different tasks, as far as there are any.
     seen, turns = Counter[str](), []
     for at, each in enumerate(members):
@@ -104,6 +114,7 @@ def _pattern(key: Key, members: list[Failure], total: int, tasks: Sequence[TaskO
         name=key.description,
         count=len(members),
         run_ids=[each.id for each in members],
+        situations=[each.situation for each in mistakes],
         id=key.id,
         description=key.description,
         domain=key.domain,

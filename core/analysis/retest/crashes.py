@@ -22,17 +22,17 @@ class Crashes:
 
     def next_repeats(self) -> list[str]:
         """A suspect situation several times, and then one that both recipes have got through, if any has."""
-        suspects = [pair.run_id for pair in self._suspects() if pair.run_id not in self._repeated]
+        suspects = [pair.situation for pair in self._suspects() if pair.situation not in self._repeated]
         if not suspects or self.lasting():
             return []
-        sound = [pair.run_id for pair in self.pairs if not pair.detail and pair.run_id != suspects[0]]
+        sound = [pair.situation for pair in self.pairs if not pair.detail and pair.situation != suspects[0]]
         return [suspects[0]] * REPEATS + sound[:1]
 
     def note_repeats(self, run: str, pairs: Sequence[Pair]) -> None:
         self.pairs += pairs
         self._repeated.add(run)
-        errors = [pair.new_error for pair in pairs if pair.run_id == run]
-        others = [pair.new_error for pair in pairs if pair.run_id != run]
+        errors = [pair.new_error for pair in pairs if pair.situation == run]
+        others = [pair.new_error for pair in pairs if pair.situation != run]
         raises_often = sum(error in RAISED for error in errors) >= REPEATS / 2
         # An outage would have hit the other situation too.
         only_here = all(error in DOUBTFUL for error in errors) and others == [None]
@@ -41,18 +41,20 @@ class Crashes:
 
     def lasting(self) -> list[Pair]:
         """The crashes that came again when their situation was repeated."""
-        return [pair for pair in self._suspects() if pair.run_id in self._lasting]
+        return [pair for pair in self._suspects() if pair.situation in self._lasting]
 
     def new(self) -> list[Pair]:
         """One crash is enough, unless the old recipe's code raises now and then too."""
         if any(pair.old_error in RAISED for pair in self.pairs):
             return self.lasting()
-        return [pair for pair in self._suspects() if pair.new_error in RAISED or pair.run_id in self._lasting]
+        return [
+            pair for pair in self._suspects() if pair.new_error in RAISED or pair.situation in self._lasting
+        ]
 
     def _suspects(self) -> list[Pair]:
-        old_errors = {(pair.run_id, pair.old_error) for pair in self.pairs}
+        old_errors = {(pair.situation, pair.old_error) for pair in self.pairs}
         return [
             pair
             for pair in self.pairs
-            if pair.new_error in RAISED | DOUBTFUL and (pair.run_id, pair.new_error) not in old_errors
+            if pair.new_error in RAISED | DOUBTFUL and (pair.situation, pair.new_error) not in old_errors
         ]

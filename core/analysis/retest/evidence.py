@@ -19,7 +19,7 @@ _BETS = {0.62: 0.25, 0.75: 0.3, 0.88: 0.25, 0.98: 0.2}
 
 @dataclass(frozen=True, slots=True)
 class Pair:
-    run_id: str
+    situation: str
     old: Outcome
     new: Outcome
     calls: int = 0
@@ -27,6 +27,10 @@ class Pair:
     """What went wrong, where one of them ended in an error."""
     old_error: ErrorKind | None = None
     new_error: ErrorKind | None = None
+
+    @property
+    def run_id(self) -> str:
+        return self.situation.partition("@")[0]
 
 
 @dataclass(frozen=True, slots=True)

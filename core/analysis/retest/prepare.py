@@ -41,9 +41,7 @@ def prepare(
         played = {name for name, spec in project.recipe.domains.items() if spec.tasks}
         imported = {name for name, spec in release.manifest.recipe["domains"].items() if spec["traces"]}
         successes = sampled_successes(connection, played - imported, MOST_SUCCESSES)
-        situations = situations_of(
-            connection, [*successes, *(run for each in patterns for run in each.run_ids)]
-        )
+        situations = situations_of(connection, successes, patterns)
     marks = marks_beside(release.path)
     new = Arm.of(project, sorted({each.domain for each in situations.values()})).with_marks(marks)
     before = old_arm(release, new, old, load).with_marks(marks)

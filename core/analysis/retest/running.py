@@ -83,7 +83,7 @@ class Restarts:
             if len(broken) > len(endings) / 2:
                 raise InputError(
                     f"The {_NAMES[variant]} recipe does not fit the release: {len(broken)} of {len(endings)} "
-                    f"runs did not reach their decisive step. In one, {self.scrub(broken[0].detail)}"
+                    f"runs did not reach their mistake. In one, {self.scrub(broken[0].detail)}"
                 )
 
     async def play(self, restarts: list[Restart]) -> list[Pair]:
@@ -127,7 +127,8 @@ class Restarts:
         """Under the old recipe, which made them. A few successes show best whether a fork is faithful."""
         self._checked.update(runs)
         tapes, jobs = self._tapes(runs), []
-        for order, each in enumerate(self.situations[run] for run in runs):
+        for order, name in enumerate(runs):
+            each = self.situations[name]
             run = Run(each.run_id, each.task.id, "failure", "", tapes[each.run_id])
             if each.step is None:
                 self._successes_forked += 1
@@ -137,12 +138,14 @@ class Restarts:
                     forks = Forks(run, spread_steps(run), solved)
             else:
                 forks = Forks(run, [fork_of(each, run.tape).step], solved)
-            scope = Scope(digest(OLD, each.run_id), self.name, self.name)
+            scope = Scope(digest(OLD, name), self.name, self.name)
             jobs.append(Job(check_situation, "controls", each.domain, each.task, forks, scope, order, OLD))
         for run_id, checks in zip(runs, await asyncio.gather(*map(self.run, jobs)), strict=True):
             self.note(run_id, checks)
 
-    def _tapes(self, runs: Sequence[str]) -> dict[str, Tape]:
+    def _tapes(self, names: Sequence[str]) -> dict[str, Tape]:
+        """Those of these situations, by run."""
+        runs = {self.situations[name].run_id for name in names}
         return {run: unpack_tape(row) for run, row in self.tapes.rows(runs).items()}
 
     def _pair(self, run: str, old: Ending, new: Ending) -> Pair:
@@ -154,15 +157,14 @@ class Restarts:
         return Pair(run, old.outcome, new.outcome, old.calls + new.calls, detail, old.error, new.error)
 
     async def _arm(self, work: Work, variant: int, samples: Mapping[str, list[str]]) -> list[list[Ending]]:
-        situations = [self.situations[run] for run in samples]
-        tapes = self._tapes([each.run_id for each in situations if each.step is not None])
+        tapes = self._tapes([name for name in samples if self.situations[name].step is not None])
         jobs = []
-        for position, each in enumerate(situations):
-            fork = None
+        for position, name in enumerate(samples):
+            each, fork = self.situations[name], None
             if each.step is not None:
                 fork = fork_of(each, tapes[each.run_id])
-            order = Order(fork, samples[each.run_id])
-            scope = Scope(digest(variant, each.run_id), self.name, self.name)
+            order = Order(fork, samples[name])
+            scope = Scope(digest(variant, name), self.name, self.name)
             jobs.append(Job(work, "restarts", each.domain, each.task, order, scope, position, variant))
         endings: list[list[Ending]] = await asyncio.gather(*map(self.run, jobs))
         return endings
@@ -206,11 +208,11 @@ class Retest:
         )
         result = await schedule.run(self.patterns, self.successes, self._one_per_task())
         served = check_arms(restarts.live[OLD], restarts.live[NEW], shared_models(self.old.recipe, recipe))
-        restarted = sorted({pair.run_id for pair in result.pairs})
+        restarted = sorted({pair.situation for pair in result.pairs})
         if not any("success" in (pair.old, pair.new) for pair in result.pairs):
             await restarts.check_situations(restarted, solved=False)
-        for run_id in restarted:
-            restarts.note(run_id, [replace(served, task_id=self.situations[run_id].task.id)])
+        for name in restarted:
+            restarts.note(name, [replace(served, task_id=self.situations[name].task.id)])
         return replace(result, controls=ControlReport.of(restarts.checks))
 
     def _one_per_task(self) -> list[str]:

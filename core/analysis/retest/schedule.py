@@ -28,7 +28,7 @@ BETTER, WORSE, BROKEN = 0.5, 0.25, 0.25
 LEANING = 1.5
 
 Restart = tuple[str, int]
-"""A run, and how many times it has been restarted before."""
+"""A situation's name, and how many times it has been restarted before."""
 Play = Callable[[list[Restart]], Awaitable[list[Pair]]]
 Stopped = Literal["evidence", "small_change", "max_pairs", "budget", "crash"]
 
@@ -97,7 +97,7 @@ class Schedule:
     ) -> Result:
         """Each of `one_per_task` is restarted at least once, since a crash may show on one task alone."""
         # Ids are hashes, so this order is unrelated to a run's pattern or its label.
-        failures = sorted(run for pattern in patterns for run in pattern.run_ids)
+        failures = sorted(run for pattern in patterns for run in pattern.situations)
         stopped: Stopped
         try:
             stopped = await self._overall(failures, successes)
@@ -206,8 +206,8 @@ class Schedule:
             await self._check_errors()
 
     async def _follow(self, pattern: Pattern, total: int) -> None:
-        runs = cycle(sorted(pattern.run_ids, key=lambda run: (self._times[run], run)))
-        while self._of(pattern.run_ids).pairs < min(MOST_IN_A_PATTERN, self.max_pairs):
+        runs = cycle(sorted(pattern.situations, key=lambda run: (self._times[run], run)))
+        while self._of(pattern.situations).pairs < min(MOST_IN_A_PATTERN, self.max_pairs):
             found = self._finding(pattern, total)
             if found.verdict != "unclear" or max(found.counts.e_better, found.counts.e_worse) < LEANING:
                 return
@@ -243,7 +243,7 @@ class Schedule:
 
     def _finding(self, pattern: Pattern, total: int) -> Finding:
         """The patterns share an alpha of their own, by their sizes."""
-        counts, share = self._of(pattern.run_ids), pattern.count / total
+        counts, share = self._of(pattern.situations), len(pattern.situations) / total
         p_values = counts.p_values(share * BETTER, share * (1 - BETTER))
         return Finding(pattern.name, *verdict_of(*p_values, self.alpha), counts, pattern.id)
 
@@ -252,7 +252,7 @@ class Schedule:
 
     def _pairs_of(self, runs: Sequence[str]) -> list[Pair]:
         wanted = set(runs)
-        return [pair for pair in self._pairs if pair.run_id in wanted]
+        return [pair for pair in self._pairs if pair.situation in wanted]
 
     @property
     def _calls(self) -> int:

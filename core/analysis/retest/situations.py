@@ -4,22 +4,27 @@ import asyncio
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
+from misstep.analysis.patterns.patterns import Pattern
 from misstep.episodes.calls import LiveCalls
 from misstep.episodes.prefix import Fork
 from misstep.labelling.job import RecipeRunner
 from misstep.models.caller import Budget
 from misstep.records import Check, Outcome, Task
 from misstep.records.errors import ErrorKind, RunError
+from misstep.records.rows import situation_name
 from misstep.records.tape import Tape
 from misstep.release.sql import Database, rows_of, task_of
 from misstep.system.controls.job import ControlFailed, Controls
 
 _SITUATIONS = """
-    SELECT id, r.domain, r.task_id, question, gold_answer, context, hidden, decisive_step, injected FROM (
-        SELECT id, domain, task_id, question, gold_answer, decisive_step, origin = 'injected' AS injected
-            FROM failures
-        UNION ALL SELECT id, domain, task_id, question, gold_answer, NULL, false FROM successes
-    ) r JOIN tapes ON run_id = id WHERE id IN (SELECT unnest(?::VARCHAR[]))"""
+    SELECT id, r.domain, r.task_id, question, gold_answer, context, hidden, step,
+        coalesce(decisive, true) AS decisive, repair_source IS NOT DISTINCT FROM 'original' AS injected
+    FROM (
+        SELECT id, domain, task_id, question, gold_answer FROM failures
+        UNION ALL SELECT id, domain, task_id, question, gold_answer FROM unresolved
+        UNION ALL SELECT id, domain, task_id, question, gold_answer FROM successes
+    ) r JOIN tapes t ON t.run_id = id LEFT JOIN mistakes m ON m.run_id = id
+    WHERE id IN (SELECT unnest(?::VARCHAR[]))"""
 _SUCCESSES = """
     SELECT min(id) AS id FROM successes WHERE domain IN (SELECT unnest(?::VARCHAR[]))
     GROUP BY domain, task_id ORDER BY id LIMIT ?"""
@@ -31,7 +36,7 @@ class Situation:
     domain: str
     task: Task
     step: int | None
-    """The decisive one. A success has none, and is restarted from its beginning."""
+    """That of a proven mistake. A success has none, and is restarted from its beginning."""
     injected: bool
 
 
@@ -56,21 +61,22 @@ def sampled_successes(connection: Database, domains: Collection[str], most: int)
     return [row[0] for row in connection.execute(_SUCCESSES, [list(domains), most]).fetchall()]
 
 
-def situations_of(connection: Database, runs: Collection[str]) -> dict[str, Situation]:
-    return {
-        row["id"]: Situation(
-            row["id"],
-            row["domain"],
-            task_of(row),
-            row["decisive_step"],
-            row["injected"],
-        )
-        for row in rows_of(connection, _SITUATIONS, [list(runs)])
-    }
+def situations_of(
+    connection: Database, successes: Collection[str], patterns: Sequence[Pattern]
+) -> dict[str, Situation]:
+    """By name."""
+    runs = [*successes, *(run for pattern in patterns for run in pattern.run_ids)]
+    wanted = {*successes, *(name for pattern in patterns for name in pattern.situations)}
+    found = {}
+    for row in rows_of(connection, _SITUATIONS, [runs]):
+        name = situation_name(row["id"], row["step"], row["decisive"])
+        if name in wanted:
+            found[name] = Situation(row["id"], row["domain"], task_of(row), row["step"], row["injected"])
+    return found
 
 
 def fork_of(situation: Situation, tape: Tape) -> Fork:
-    """The agent is asked anew at the decisive step. An injected fault stays, and the run goes on after it.
+    """The agent is asked anew at its mistake. An injected fault stays, and the run goes on after it.
 
     Tool results that no agent had yet answered are got anew too, so that a change to a tool shows.
     """

@@ -8,6 +8,7 @@ from typing import Any, Self
 from pydantic import BaseModel, computed_field
 
 from misstep.analysis.scoring.balanced import Balanced, balanced_guessers, position_of
+from misstep.analysis.scoring.captured import Capture, Captured
 from misstep.analysis.scoring.predictions import Prediction
 from misstep.release import guessers
 from misstep.release.manifest import Baselines
@@ -18,7 +19,7 @@ from misstep.release.sql import Database, rows_of, splits_named
 TOLERANCES = (1, 2, 3, 5)
 SLICES = ("domain", "origin", "evidence")
 _LABELS = f"""
-    SELECT id, question, decisive_step, decisive_agent, len(steps) AS length, {", ".join(SLICES)}
+    SELECT id, question, decisive_step, decisive_agent, losses, len(steps) AS length, {", ".join(SLICES)}
     FROM failures WHERE list_contains(?, split)"""
 _IDS = "SELECT id FROM failures UNION ALL SELECT id FROM unresolved UNION ALL SELECT id FROM successes"
 
@@ -33,6 +34,8 @@ class Mark:
     position: int
     task: str
     """Its text."""
+    capture: Capture | None = None
+    """None where the label has no `losses`."""
 
 
 class Accuracy(BaseModel):
@@ -41,6 +44,8 @@ class Accuracy(BaseModel):
     within: dict[int, Share]
     """By the most steps that a prediction may be off."""
     balanced: Balanced
+    lost_chance: Captured | None
+    """The share of it that the predicted steps hold."""
 
     @classmethod
     def of(cls, marks: Sequence[Mark], **more: Any) -> Self:
@@ -54,7 +59,8 @@ class Accuracy(BaseModel):
         results = [(mark.position, mark.distance == 0) for mark in marks]
         balanced = Balanced.of(results, design_effect(tasks, exact))
         near = {most: within(most) for most in TOLERANCES}
-        return cls(step=within(0), agent=agent, within=near, balanced=balanced, **more)
+        captured = Captured.of([mark.capture for mark in marks if mark.capture])
+        return cls(step=within(0), agent=agent, within=near, balanced=balanced, lost_chance=captured, **more)
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -113,12 +119,14 @@ def score(release: Release, predictions: Mapping[str, Prediction], split: str = 
 
 def _mark(label: Mapping[str, Any], prediction: Prediction | None) -> Mark:
     position = position_of(label["decisive_step"], label["length"])
-    if prediction is None:
-        return Mark(None, False, position, label["question"])
-    distance = None
-    if prediction.step is not None and 0 <= prediction.step < label["length"]:
-        distance = abs(prediction.step - label["decisive_step"])
-    return Mark(distance, prediction.agent == label["decisive_agent"], position, label["question"])
+    step, agent = (prediction.step, prediction.agent) if prediction else (None, None)
+    distance = capture = None
+    if step is not None and 0 <= step < label["length"]:
+        distance = abs(step - label["decisive_step"])
+    shares = {each["step"]: each["share"] for each in label["losses"] or ()}
+    if shares:
+        capture = Capture(label["question"], shares.get(step, 0.0), max(shares.values()))
+    return Mark(distance, agent == label["decisive_agent"], position, label["question"], capture)
 
 
 def _sliced(names: Sequence[str], marks: Sequence[Mark]) -> dict[str, Accuracy]:

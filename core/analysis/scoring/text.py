@@ -33,7 +33,17 @@ def score_text(score: Score) -> str:
         "Balanced is step accuracy with each position weighted alike, and its range is approximate. "
         f"Positions that hold a label: {score.balanced.positions}."
     )
-    return "\n".join([heading, aligned(rows), meaning, *_notes(score)])
+    return "\n".join([heading, aligned(rows), meaning, _captured(score), *_notes(score)])
+
+
+def _captured(score: Score) -> str:
+    captured = score.lost_chance
+    if captured is None:
+        return "No label here says how much chance each step lost, so the share captured is not scored."
+    return (
+        f"The predicted steps hold {captured} of the chance that their runs lost, and the best would hold "
+        f"{captured.best:.0%}. Labels that say this: {captured.labels}."
+    )
 
 
 def _row(name: str, accuracy: Accuracy) -> tuple[str, str, str, str]:

@@ -1,4 +1,4 @@
-"""A workspace's failure as a Harbor task folder, with the files as they stood before the decisive step."""
+"""A workspace's mistake as a Harbor task folder, with the files as they stood before it."""
 
 import io
 import os
@@ -54,7 +54,7 @@ class _Missing(Exception):
 
 
 class HarborRestarts:
-    """`problems` says, by run, why a workspace's failure got no folder."""
+    """`problems` says, by id, why a workspace's mistake got no folder."""
 
     def __init__(self, release: Release, recipe: Path | None) -> None:
         self.problems: dict[str, str] = {}
@@ -77,20 +77,20 @@ class HarborRestarts:
                 return
         raise InputError(f"The domain {domain} needs its Harbor task folders. Pass its recipe: --recipe.")
 
-    def write(self, failure: Row, stored: Row, tape: Tape, step: int, out: Path) -> bool:
-        folders = self._folders.get(failure["domain"])
+    def write(self, mistake: Row, stored: Row, tape: Tape, step: int, out: Path) -> bool:
+        folders = self._folders.get(mistake["domain"])
         if folders is None:
             return False
         try:
-            task = HarborTask.at(folders[failure["task_id"]]) if failure["task_id"] in folders else None
+            task = HarborTask.at(folders[mistake["task_id"]]) if mistake["task_id"] in folders else None
             if task is None or task.version() != orjson.loads(stored["context"]).get(CONTEXT_KEY):
                 raise _Missing("its task's folder is gone, or has changed since the release was built")
             shutil.copytree(task.folder, out, symlinks=True)
             self._write_state(task, tape, step, out)
         except _Missing as missing:
             scratch.remove(out)
-            self.problems[failure["id"]] = str(missing)
-        return failure["id"] not in self.problems
+            self.problems[mistake["id"]] = str(missing)
+        return mistake["id"] not in self.problems
 
     def _write_state(self, task: HarborTask, tape: Tape, step: int, out: Path) -> None:
         # A program that runs its own tools has the snapshot on its request.

@@ -1,5 +1,6 @@
-"""Each confirmed failure as a task that begins just before its decisive step."""
+"""Each proven mistake as a task that begins just before it."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import chain
 from pathlib import Path
@@ -8,6 +9,7 @@ import orjson
 
 from misstep.models.protocols import chat
 from misstep.records import Action, Entry
+from misstep.records.rows import situation_name
 from misstep.records.tape import Tape, action_of, unpack_tape
 from misstep.release.export.harbor_restarts import HarborRestarts
 from misstep.release.export.notes import Row, file_stem, notes_of
@@ -16,21 +18,22 @@ from misstep.storage.tables import read_rows
 
 RESTARTS_VERSION = 1
 _PROOF = ("faulty_successes", "faulty_runs", "fixed_successes", "fixed_runs", "p_value")
-_COPIED = ("id", "domain", "task_id", "origin", "question", "gold_answer", "failure_mode", "reason", *_PROOF)
+_OF_MISTAKE = ("id", "run_id", "domain", "task_id", "origin", "decisive", "loss", *_PROOF)
+_COPIED = (*_OF_MISTAKE, "question", "gold_answer", "failure_mode", "reason", "split")
 
 
 def write_restarts(release: Release, out: Path, split: str, workspaces: HarborRestarts) -> int:
     count = 0
     with (out / "restarts.jsonl").open("xb") as file:
-        for failure, stored in _with_tapes(release, split):
+        for mistake, stored in _with_tapes(release, split):
             tape = unpack_tape(stored)
-            step = _first_reply(tape, failure["decisive_step"])
+            step = _first_reply(tape, mistake["step"])
             if step is None:
                 continue
-            line = _line(failure, stored, tape[step], step) | _credit(release, failure)
-            name = f"tasks/{file_stem(failure['id'])}"
+            line = _line(mistake, stored, tape[step], step) | _credit(release, mistake)
+            name = f"tasks/{file_stem(mistake['id'])}"
             line["harbor"] = None
-            if workspaces.write(failure, stored, tape, step, out / name):
+            if workspaces.write(mistake, stored, tape, step, out / name):
                 line["harbor"] = name
             file.write(orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE))
             count += 1
@@ -38,23 +41,40 @@ def write_restarts(release: Release, out: Path, split: str, workspaces: HarborRe
 
 
 def _with_tapes(release: Release, split: str) -> Iterator[tuple[Row, Row]]:
-    """A shard's files of both configs have their runs in one order, so one tape is in memory at a time."""
-
-    def shards(config: str) -> dict[str, list[Path]]:
-        found: dict[str, list[Path]] = {}
-        for path in sorted(release.files_of(config), key=lambda path: (len(path.name), path.name)):
-            found.setdefault(path.stem.rpartition("-")[0], []).append(path)
-        return found
-
-    tapes = shards("tapes")
-    for shard, paths in sorted(shards("failures").items()):
+    """A shard's files of runs and of tapes are in one order, so one tape is in memory at a time."""
+    failures, unresolved, tapes = (_shards(release, name) for name in ("failures", "unresolved", "tapes"))
+    for shard, paths in sorted(_shards(release, "mistakes").items()):
         own_split = shard.partition("-")[0]
         if split not in (own_split, "all"):
             continue
-        rest = chain.from_iterable(map(read_rows, tapes.get(shard, ())))
-        for row in chain.from_iterable(map(read_rows, paths)):
-            if row["evidence"] == "replay":
-                yield row | {"split": own_split}, next(tape for tape in rest if tape["run_id"] == row["id"])
+        mistakes = defaultdict(list)
+        for row in _rows(paths):
+            mistakes[row["run_id"]].append(row | {"split": own_split})
+        for runs in (failures[shard], unresolved[shard]):
+            rest = _rows(tapes[shard])
+            for run in (row for row in _rows(runs) if row["id"] in mistakes):
+                stored = next(tape for tape in rest if tape["run_id"] == run["id"])
+                yield from ((_with_run(mistake, run), stored) for mistake in mistakes[run["id"]])
+
+
+def _shards(release: Release, config: str) -> dict[str, list[Path]]:
+    found = defaultdict(list)
+    for path in sorted(release.files_of(config), key=lambda path: (len(path.name), path.name)):
+        found[path.stem.rpartition("-")[0]].append(path)
+    return found
+
+
+def _rows(paths: list[Path]) -> Iterator[Row]:
+    return chain.from_iterable(map(read_rows, paths))
+
+
+def _with_run(mistake: Row, run: Row) -> Row:
+    """A run's mode and reason are about its decisive step."""
+    row = mistake | {"question": run["question"], "gold_answer": run["gold_answer"]}
+    row["id"] = situation_name(run["id"], mistake["step"], mistake["decisive"])
+    for name in ("failure_mode", "reason"):
+        row[name] = run[name] if mistake["decisive"] else None
+    return row
 
 
 def _first_reply(tape: Tape, step: int) -> int | None:
@@ -62,13 +82,13 @@ def _first_reply(tape: Tape, step: int) -> int | None:
     return next((at for at in range(step, len(tape)) if tape[at].by_model and tape[at].role == "agent"), None)
 
 
-def _line(failure: Row, stored: Row, entry: Entry, step: int) -> Row:
+def _line(mistake: Row, stored: Row, entry: Entry, step: int) -> Row:
     assert entry.request
     request = chat.write_request(chat.make_request(entry.request.messages, entry.request.options.tools))
-    fixed = action_of(stored["fixed"]) if step == failure["decisive_step"] else None
+    fixed = action_of(mistake["fixed"]) if step == mistake["step"] else None
     return (
         {"format_version": RESTARTS_VERSION}
-        | {name: failure[name] for name in (*_COPIED, "split")}
+        | {name: mistake[name] for name in _COPIED}
         | {
             "step": step,
             "agent": entry.agent,
@@ -84,6 +104,6 @@ def _message(action: Action) -> Mapping[str, object]:
     return chat.write_message(Action(action.text, action.calls).message)
 
 
-def _credit(release: Release, failure: Row) -> Row:
-    notes = notes_of(failure, release.manifest)
+def _credit(release: Release, mistake: Row) -> Row:
+    notes = notes_of(mistake | {"evidence": "replay", "credit": None}, release.manifest)
     return {name: notes[name] for name in ("credit", "licence")}

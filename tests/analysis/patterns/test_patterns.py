@@ -126,3 +126,13 @@ def test_the_command_asks_the_recipes_model(weak, tmp_path):
     with ScriptedServer(lambda body: '{"summary": "It subtracts.", "name": "Wrong sign"}') as server:
         done = misstep("patterns", weak, "--recipe", write_recipe(tmp_path, server.url), "--json")
     assert [each["name"] for each in json.loads(done.stdout)] == ["Wrong sign"] * 2
+
+
+def test_a_run_that_makes_one_mistake_twice_is_one_failure_and_two_situations(tmp_path):
+    twice = steps(("planner", "message", "Add 1."), ("planner", "message", "Add 1."))
+    label = natural("n", "Add 1.", "Add 2.") | {"steps": twice}
+    again = label | {"run_id": "n", "step": 1, "agent": "planner", "decisive": False}
+    [once] = found(small_release(tmp_path / "once", [label]))
+    [pattern] = found(small_release(tmp_path / "twice", [label], mistakes=[again]))
+    assert (pattern.count, pattern.share, pattern.situations) == (1, 1, ["n", "n@1"])
+    assert pattern.gain == once.gain

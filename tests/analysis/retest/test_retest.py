@@ -22,7 +22,7 @@ def test_a_prompt_that_fixes_the_common_weakness_is_better(weak, tmp_path):
     assert 0.55 < counts.before < 0.85 < counts.after
     assert result.patterns[1].verdict == "unclear"
     failures = [
-        pair for pair in result.pairs if pair.run_id in weak.connect().sql("FROM failures").df().id.values
+        pair for pair in result.pairs if pair.situation in weak.connect().sql("FROM failures").df().id.values
     ]
     assert max(pair.calls for pair in failures) == 2 * 3
 

@@ -10,7 +10,7 @@ from misstep.analysis.retest.schedule import BudgetSpent, Schedule
 from misstep.records.errors import MisstepError
 
 PATTERNS = [
-    SimpleNamespace(id=name, name=name, count=size, run_ids=[f"{n}{name}" for n in range(size)])
+    SimpleNamespace(id=name, name=name, situations=[f"{n}{name}" for n in range(size)])
     for name, size in (("common", 20), ("rare", 5))
 ]
 SUCCESSES = [f"{n}passed" for n in range(20)]
@@ -30,7 +30,7 @@ def verdict(outcomes, seed=0, most_errors=0.2, max_pairs=200, **options):
         return [pair(run) for run, _ in restarts]
 
     schedule = Schedule(play, 0.05, max_pairs, most_errors, seed=str(seed), **options)
-    return asyncio.run(schedule.run(PATTERNS, SUCCESSES, [*SUCCESSES, *PATTERNS[1].run_ids]))
+    return asyncio.run(schedule.run(PATTERNS, SUCCESSES, [*SUCCESSES, *PATTERNS[1].situations]))
 
 
 def draw(rng, rate):
@@ -107,7 +107,7 @@ def fixed_but(broken, error):
 def test_a_crash_in_one_situation_is_worse_however_much_else_is_mended(run, error):
     result = verdict(fixed_but({run}, error))
     assert (result.verdict, result.stopped) == ("worse", "crash")
-    assert {pair.run_id for pair in result.crashes} == {run}
+    assert {pair.situation for pair in result.crashes} == {run}
 
 
 def test_a_crash_that_comes_only_once_is_worse():
@@ -120,7 +120,7 @@ def test_a_crash_that_the_old_recipe_has_too_is_not_new_and_hides_no_other():
         return lambda run, rng: tuple("system" if run in own else "success" for own in (["3passed"], new))
 
     assert verdict(crashing("3passed")).verdict == "unclear"
-    assert {pair.run_id for pair in verdict(crashing("3passed", "9passed")).crashes} == {"9passed"}
+    assert {pair.situation for pair in verdict(crashing("3passed", "9passed")).crashes} == {"9passed"}
 
 
 def test_code_that_was_always_flaky_is_seldom_called_worse():
@@ -152,7 +152,7 @@ def test_a_harmless_change_passes_the_gate():
     assert passes(lambda run, rng: ("success", "success"), 1, margin=0.05) == 1
 
 
-LAST_FAILURES = sorted(run for pattern in PATTERNS for run in pattern.run_ids)[-5:]
+LAST_FAILURES = sorted(run for pattern in PATTERNS for run in pattern.situations)[-5:]
 HARMS = {
     "on failures": lambda run, rng: (draw(rng, 0.7), draw(rng, 0.7 if "passed" in run else 0.5)),
     "on successes": lambda run, rng: (draw(rng, 0.7), draw(rng, 0.5 if "passed" in run else 0.7)),

@@ -47,7 +47,7 @@ def test_a_table_says_what_it_leaves_out(ask):
     ("sql", "message"),
     [
         ("SELEC 1", "syntax error"),
-        ("FROM failure", "The tables are failures, successes"),
+        ("FROM failure", "The tables are failures, mistakes, successes"),
         ("SELECT decisive FROM failures", "decisive_step"),
         ("SELECT question::INT FROM failures", "Could not convert"),
         ("SELECT 1 AS a, 2 AS a", "Two columns are named 'a'"),
