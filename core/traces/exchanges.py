@@ -1,13 +1,14 @@
 """From spans to turns. Each model span repeats the history, and one call may have several spans."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
 from misstep.records.messages import Message
+from misstep.traces.instances import Instances
 from misstep.traces.records import BadRecord, TraceOutcome
-from misstep.traces.spans import Span
+from misstep.traces.spans import Span, ancestry
 from misstep.traces.transcript import Transcript
 from misstep.traces.turns import call_id_of, name_of, turn, with_calls
 from misstep.traces.values import parsed, text_of
@@ -38,16 +39,20 @@ def transcribe(
 
     def speaker(span: Span) -> str:
         """A span whose parent was not exported is of the agent that was running then."""
-        lineage = list(_lineage(span, by_id))
+        lineage = list(ancestry(span, by_id))
         around = (each for each in agents if lineage[-1].parent and each.holds(span))
         return next(filter(None, map(agent_of, lineage)), "") or next(map(agent_of, around), "")
 
     _require_replies(exchanges)
     transcript, history = Transcript(question), _History()
+    tools = {each.span.id: each.outputs[0] for each in exchanges if each.outputs and not each.by_model}
+    instances = Instances(by_id, agent_of, tools)
     for exchange in _with_arguments(_once_each(_unnested(exchanges, by_id), speaker)):
         for message in [*history.news(exchange.inputs, transcript), *exchange.outputs]:
             transcript.tell(message, agent=speaker(exchange.span) or "assistant")
             history.note(message)
+        if exchange.by_model and exchange.outputs[-1].role == "assistant":
+            instances.place(exchange.span, exchange.outputs[-1], transcript)
     return transcript
 
 
@@ -87,7 +92,7 @@ def _unnested(exchanges: Sequence[Exchange], by_id: dict[str, Span]) -> list[Exc
             left.append(replace(calls[each.span.id], span=each.span))
         # A framework's span may go on while the reply's tools run.
         if each.outputs and not each.by_model:
-            for name in ends.keys() & {span.id for span in _lineage(each.span, by_id)}:
+            for name in ends.keys() & {span.id for span in ancestry(each.span, by_id)}:
                 ends[name] = min(ends[name], each.span.start - 1)
     return sorted(left, key=lambda each: ends.get(each.span.id, each.span.end))
 
@@ -96,7 +101,7 @@ def _model_calls(replies: dict[str, Exchange], by_id: dict[str, Span]) -> dict[s
     """The innermost exchange of each call, by the id of the outermost span that holds only that call."""
     around = {}
     for name, each in replies.items():
-        around[name] = [span.id for span in _lineage(each.span, by_id) if span.id in replies][1:]
+        around[name] = [span.id for span in ancestry(each.span, by_id) if span.id in replies][1:]
     innermost = replies.keys() - set(chain(*around.values()))
     calls_inside = Counter(outer for name in innermost for outer in around[name])
     calls = {}
@@ -196,12 +201,3 @@ class _History:
             if message.role != "tool" or not told:
                 news.append(message)
         return news
-
-
-def _lineage(span: Span, by_id: dict[str, Span]) -> Iterator[Span]:
-    seen = set()
-    current: Span | None = span
-    while current and current.id not in seen:
-        seen.add(current.id)
-        yield current
-        current = by_id.get(current.parent)

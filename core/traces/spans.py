@@ -31,6 +31,16 @@ class Span:
         return self.start <= other.start and other.end <= self.end
 
 
+def ancestry(span: Span, by_id: dict[str, Span]) -> Iterator[Span]:
+    """The span, its parent, and so on."""
+    seen = set()
+    current: Span | None = span
+    while current and current.id not in seen:
+        seen.add(current.id)
+        yield current
+        current = by_id.get(current.parent)
+
+
 def spans_in(value: Any) -> list[Raw]:
     """The spans of an export, a dump or a lone span. Anything else has none."""
     if has(value, "messages"):

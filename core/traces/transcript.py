@@ -59,7 +59,7 @@ class Transcript:
             agent = TOOL + (agent.removeprefix(TOOL) or "environment")
         elif agent.startswith(TOOL):
             agent = "tool " + agent.removeprefix(TOOL)
-        step = Step(0, agent or "assistant", kind, clean(content), calls and clean(calls))
+        step = Step(len(self._turns), agent or "assistant", kind, clean(content), calls and clean(calls))
         self._turns.append(_Turn(self.position, step, aside))
 
     def tell(self, *messages: Message, agent: str = "assistant") -> None:
@@ -74,6 +74,16 @@ class Transcript:
                 self.reply(speaker, message.text, message.calls, reasoning=message.reasoning)
             else:
                 self.result(message.text, name_of(message), call_id_of(message))
+
+    def place_last(self, instance: int, started_by: int | None) -> None:
+        """`started_by` is a number that `last` has given."""
+        turn = self._turns[-1]
+        self._turns[-1] = replace(turn, step=replace(turn.step, instance=instance, started_by=started_by))
+
+    @property
+    def last(self) -> int:
+        """The number of the latest turn."""
+        return len(self._turns) - 1
 
     def system(self, text: str) -> None:
         self.add("system", "message", text, aside=True)
@@ -130,7 +140,11 @@ class Transcript:
         turns = [
             turn for turn in self._turns if not turn.aside or (blame and turn.position == blame.position)
         ]
-        steps = tuple(replace(turn.step, index=index) for index, turn in enumerate(turns))
+        indices: dict[int | None, int] = {turn.step.index: index for index, turn in enumerate(turns)}
+        steps = tuple(
+            replace(turn.step, index=index, started_by=indices.get(turn.step.started_by))
+            for index, turn in enumerate(turns)
+        )
         question = clean(self.question)
         _check(question, steps)
         if answer is None:

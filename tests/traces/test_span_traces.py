@@ -124,3 +124,29 @@ def test_an_sdks_dump_with_indexed_prompts_and_any_agents_output(read, turns):
     (trace,) = read("\n".join(json.dumps(each, indent=2) for each in spans))
     assert trace.task_id == str(2**100)
     assert [content for _, _, content in turns(trace)] == ["clock({})", "stopped", "Noon."]
+
+
+@pytest.mark.parametrize("call_id, starters", [("c", [0, 3]), ("unknown", [None, None])])
+def test_the_span_tree_tells_instances_apart_and_names_the_call_that_started_each(read, call_id, starters):
+    kind = "openinference.span.kind"
+
+    def reply(id, start, parent, content, calls=()):
+        asked = flat("llm.input_messages", [{"message.role": "user", "message.content": "Count."}])
+        said = {"message.role": "assistant", "message.content": content} | flat("message.tool_calls", calls)
+        return span(id, start, start + 1, {kind: "LLM"} | asked | flat("llm.output_messages", [said]), parent)
+
+    spans = [span("root", 0, 99, {kind: "AGENT", "agent.name": "lead", "input.value": "Count."}, parent="")]
+    for n, start in enumerate((10, 30)):
+        call = {"tool_call.id": f"c{n}", "tool_call.function.name": "delegate"}
+        tool = {kind: "TOOL", "tool.name": "delegate", "tool.id": f"{call_id}{n}", "output.value": "Done."}
+        spans += [
+            reply(f"ask{n}", start, "root", f"Part {n}.", [call]),
+            span(f"tool{n}", start + 2, start + 9, tool),
+            span(f"worker{n}", start + 3, start + 8, {kind: "AGENT", "agent.name": "worker"}, f"tool{n}"),
+            reply(f"work{n}", start + 4, f"worker{n}", f"Did {n}."),
+        ]
+    [trace] = read(otlp(*spans))
+    assert [(step.agent, step.instance, step.started_by) for step in trace.steps] == [
+        *(("lead", 0, None), ("worker", 0, starters[0]), ("tool:delegate", None, None)),
+        *(("lead", 0, None), ("worker", 1, starters[1]), ("tool:delegate", None, None)),
+    ]
