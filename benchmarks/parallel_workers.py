@@ -5,6 +5,7 @@
 A lead hands out three parts with tool calls, and adds up the workers' results. Each worker makes two to four
 model calls, with a tool between them. One call of one worker errs half the time. The workers are a user's own
 code behind the gateway. The model is scripted, and its latency is random, so calls end in any order.
+`pool` has two threads for the three workers. `shared` has three threads and an environment.
 """
 
 import argparse
@@ -14,6 +15,7 @@ import random
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from contextvars import copy_context
 from dataclasses import dataclass
 from http.client import HTTPConnection
@@ -38,7 +40,7 @@ from misstep.system.results import Run
 from misstep.system.runner import TaskRunner
 
 PARTS = ("north", "south", "west")
-MODES = ("turns", "threads", "asyncio")
+MODES = ("turns", "threads", "asyncio", "pool", "shared")
 TASK = Task("stock", "Count the stock.", "3")
 TOOLS = [{"type": "function", "function": {"name": name}} for name in ("delegate", "look")]
 
@@ -94,7 +96,7 @@ class World:
 
         messages = [{"role": "user", "content": task.question}]
         reply = ask(url, "lead", messages)
-        with ThreadPoolExecutor(1 if self.mode == "turns" else len(PARTS)) as pool:
+        with ThreadPoolExecutor({"turns": 1, "pool": 2}.get(self.mode, len(PARTS))) as pool:
             running = [pool.submit(copy_context().run, worker, **each) for each in arguments(reply)]
         return ask(url, "lead", messages + answered(reply, [each.result() for each in running]))["content"]
 
@@ -117,9 +119,17 @@ class World:
 
     def runner(self) -> TaskRunner:
         run = self.run_async if self.mode == "asyncio" else self.run
-        spec = DomainSpec.model_validate({"system": "world:run", "tools": self.tools, "grader": "numeric"})
-        domain = Domain("d", spec, Path(), first_model="m", scrub=Scrubber(), load=lambda name: run)
+        keys = {"system": "world:run", "tools": self.tools, "grader": "numeric"}
+        if self.mode == "shared":
+            keys["environment"] = "world:store"
+        spec, load = DomainSpec.model_validate(keys), {"world:run": run, "world:store": store}.get
+        domain = Domain("d", spec, Path(), first_model="m", scrub=Scrubber(), load=load)
         return TaskRunner(domain, TASK, Caller(Models({"m": Model(ModelSpec(), self, Slots(16), True)})))
+
+
+@contextmanager
+def store(task):
+    yield {}
 
 
 @misstep.tool

@@ -15,6 +15,8 @@ from misstep.records.errors import RunError
 MAX_WAIT = 5.0
 # The same, where the prefix is waiting for a tool that the system runs itself.
 MAX_WAIT_FOR_TOOL = 60.0
+# Between paced replies, so that a system has taken in one before it gets the next.
+PACE = 0.02
 
 
 @dataclass(frozen=True)
@@ -29,8 +31,18 @@ class Fork:
     """For agents whose prompts, models or tools may have changed since: requests need not match the tape."""
     on_tape: bool = False
     """Whether the replies after the fork come from the tape too. The tools still run."""
+    paced: bool = False
+    """For a system that acts on the order in which calls finish: the prefix's finish as they did."""
     by_clock: bool = False
     """For a system that cannot be played in the tape's order: the prefix is what ended before the step."""
+
+    @cached_property
+    def ways(self) -> list["Fork"]:
+        """For a tape with overlaps, best first. A replay takes the first that reaches the forked step."""
+        ways = [replace(self), replace(self, paced=True)]
+        if self.prefix != self.ended_before:
+            ways.append(replace(self, paced=True, by_clock=True))
+        return ways
 
     @cached_property
     def overlaps(self) -> bool:
@@ -80,6 +92,7 @@ class Prefix:
         self._in_doubt = any(entry.began > first_end for entry in self._due.values())
         """Whether a step of the prefix may need the reply to a call that the order puts after it."""
         self._released = asyncio.Event()
+        self._paced = {index: asyncio.Event() for index in fork.prefix if fork.paced}
         self._diverged: RunError | None = None
         self._unmatched: dict[str, Request] = {}
         self._names: dict[str, str] = {}
@@ -104,6 +117,8 @@ class Prefix:
         return Served(None)
 
     def played(self, index: int) -> None:
+        if index in self._paced:
+            self._paced[index].set()
         self._awaited.discard(index)
         if not self._awaited:
             self._released.set()
@@ -111,6 +126,8 @@ class Prefix:
     async def _serve_due(self, index: int, changes: dict[str, str]) -> Served:
         served = self._take(index, changes)
         if index != self._fork.step:
+            if self._paced and not served.runs_again:
+                await self._take_turn(index)
             return served
         self.played(index)
         if not served.runs_again:
@@ -119,6 +136,15 @@ class Prefix:
                 # An agent that has gone shows here, before the model is asked anything.
                 self.check_played()
         return served
+
+    async def _take_turn(self, index: int) -> None:
+        """Waits for the step of the prefix that ended just before this one."""
+        ends = {self._fork.tape[other].ended: played for other, played in self._paced.items()}
+        earlier = [tick for tick in ends if tick < self._fork.tape[index].ended]
+        if earlier:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(ends[max(earlier)].wait(), MAX_WAIT)
+            await asyncio.sleep(PACE)
 
     async def _hold(self) -> None:
         """Until the prefix has been played, or has come to a stand."""
@@ -138,6 +164,8 @@ class Prefix:
 
     def _give_up(self, error: RunError) -> None:
         self._diverged = error
+        for played in self._paced.values():
+            played.set()
         self._released.set()
 
     def check_played(self) -> None:

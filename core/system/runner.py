@@ -47,8 +47,8 @@ class TaskRunner:
     graded_as: Task | None = None
     """The task as the grader sees it, if the agents are given another."""
     _grades: dict[str, Grade] = field(default_factory=dict)
-    _by_clock: dict[Entry, bool] = field(default_factory=dict)
-    """For each forked step: whether its first replay could not be played in the tape's order."""
+    _ways: dict[Entry, int] = field(default_factory=dict)
+    """For each forked step: the way in which a replay first reached it. Later replays begin with that way."""
 
     async def play(self, sample: str, fork: Fork | None = None, keep_tape: bool = True) -> Played:
         """Run the agents once: from the start, or as a replay. The same `sample` draws the same seeds.
@@ -74,20 +74,18 @@ class TaskRunner:
     ) -> tuple[Played, Episode]:
         """With a `verdict`, the grader is not asked.
 
-        A call may have needed a parallel one in a way that its request does not show. The replay then stops
-        before the forked step, whatever action is to stand there, and is played again by the clock.
+        Parallel calls may depend on each other in a way that no request shows. A replay then stops before
+        the forked step, whatever action is to stand there, and is played in the fork's next way.
         """
-        play = partial(self._play_once, sample, key, keep_tape=keep_tape, verdict=verdict)
-        if fork is None or fork.prefix == fork.ended_before:
-            return await play(fork)
-        forked = fork.tape[fork.step]
-        if not self._by_clock.get(forked):
-            played, episode = await play(fork)
-            stuck = played.run.error == "divergence" and played.fork_step is None
-            self._by_clock.setdefault(forked, stuck)
-            if not stuck:
-                return played, episode
-        return await play(replace(fork, by_clock=True))
+        if fork is None or not fork.overlaps:
+            return await self._play_once(sample, key, fork, keep_tape, verdict)
+        forked, ways = fork.tape[fork.step], fork.ways
+        for number in range(min(self._ways.get(forked, 0), len(ways) - 1), len(ways)):
+            played, episode = await self._play_once(sample, key, ways[number], keep_tape, verdict)
+            if played.run.error != "divergence" or played.fork_step is not None:
+                self._ways.setdefault(forked, number)
+                break
+        return played, episode
 
     async def _play_once(
         self, sample: str, key: str, fork: Fork | None, keep_tape: bool, verdict: Grade | None

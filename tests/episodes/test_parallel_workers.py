@@ -3,7 +3,7 @@
 import asyncio
 import runpy
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +13,7 @@ import misstep
 from misstep.episodes import prefix
 from misstep.episodes.prefix import Fork
 from misstep.system.controls.fork import check_fork
-from support.systems import ask, replay, rollout, runner_of, steps_of, tool_loop
+from support.systems import ask, last, replay, rollout, runner_of, steps_of, tool_loop
 
 BENCHMARK = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "parallel_workers.py"))
 World = BENCHMARK["World"]
@@ -150,6 +150,22 @@ def test_a_need_that_no_request_shows_is_forked_by_the_clock(monkeypatch):
     for text in (None, "b7"):
         again = replay(runner, run, 3, text)
         assert (again.run.error, again.live_calls) == (None, 1)
+
+
+def test_a_system_that_takes_results_as_they_come_gets_them_in_the_taped_order():
+    def system(task, url):
+        with ThreadPoolExecutor() as pool:
+            running = [pool.submit(ask, url, part, f"{part} job") for part in "abc"]
+            results = [each.result() for each in as_completed(running)]
+        return ask(url, "lead", "Sum: " + " ".join(results))
+
+    async def model(body):
+        await asyncio.sleep({"a": 0.45, "b": 0.3, "c": 0.15}.get(last(body)[0], 0))
+        return by_seed(body)
+
+    runner = runner_of(system, model)
+    again = replay(runner, rollout(runner), 3, "edited")
+    assert (again.run.answer, again.live_calls) == ("edited", 0)
 
 
 def test_a_changed_step_may_call_off_the_other_workers():
