@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from misstep.agents.gateway.taped_history import TapedHistory
 from misstep.episodes.episode import Episode
+from misstep.episodes.prefix import MAX_WAIT
 from misstep.records import Entry, Message, Request
 from misstep.records.errors import RunError
 
@@ -32,6 +33,8 @@ class ByPosition:
                 elif entry.by_model and entry.request and fork.overlaps:
                     self._later[entry.agent].append(entry.request)
         self._restored = -1
+        self._last = max((entry.began for due in self._due.values() for entry in due.values()), default=-1)
+        self._all_restored = asyncio.Event()
         self._history = TapedHistory()
         self._lock = asyncio.Lock()
 
@@ -42,30 +45,41 @@ class ByPosition:
                 request = Request(self._history.continued(live.messages), live.options)
                 return request, await self._snapshots.take(), await self._snapshots.diff()
             taped = self._due[agent].pop(self._step_of(agent, live))
-            assert taped.request
-            # A request that comes late must not undo the files of a later one.
-            if taped.began > self._restored:
-                self._restored = taped.began
-                if not await self._snapshots.restore(taped.snapshot):
-                    raise RunError(
-                        "environment", "workspace failed to restore: the journal lacks the snapshot"
-                    )
-            if self._episode.fork and self._episode.fork.by_position:
-                # The prompt and the tools are what may have changed, so they are the program's own.
-                own, old = live.messages, taped.request.messages
-                sent = (*own[: _first_reply(own)], *old[_first_reply(old) :])
-                self._history.add(own, sent)
-                return Request(sent, live.options), taped.snapshot, await self._snapshots.diff()
-            self._history.add(live.messages, taped.request.messages)
-            sampled = self._episode.caller.with_sampling(model, live).options
-            options = live.options
-            if sampled != taped.request.options:
-                options = replace(
-                    taped.request.options,
-                    limit_set_by=sampled.limit_set_by,
-                    default_limit=sampled.default_limit,
-                )
-            return Request(taped.request.messages, options), taped.snapshot, await self._snapshots.diff()
+            await self._restore(taped)
+            prepared = self._as_taped(taped, model, live), taped.snapshot, await self._snapshots.diff()
+        if taped.ended > self._last:
+            # The last snapshot lacks what this reply's commands did, so they must run after it is restored.
+            try:
+                await asyncio.wait_for(self._all_restored.wait(), MAX_WAIT)
+            except TimeoutError:
+                raise RunError("divergence", f"a call that overlapped {agent}'s never came") from None
+        return prepared
+
+    async def _restore(self, taped: Entry) -> None:
+        # A request that comes late must not undo the files of a later one.
+        if taped.began > self._restored:
+            self._restored = taped.began
+            if not await self._snapshots.restore(taped.snapshot):
+                raise RunError("environment", "workspace failed to restore: the journal lacks the snapshot")
+        if self._restored == self._last:
+            self._all_restored.set()
+
+    def _as_taped(self, taped: Entry, model: str, live: Request) -> Request:
+        assert taped.request
+        if self._episode.fork and self._episode.fork.by_position:
+            # The prompt and the tools are what may have changed, so they are the program's own.
+            own, old = live.messages, taped.request.messages
+            sent = (*own[: _first_reply(own)], *old[_first_reply(old) :])
+            self._history.add(own, sent)
+            return Request(sent, live.options)
+        self._history.add(live.messages, taped.request.messages)
+        sampled = self._episode.caller.with_sampling(model, live).options
+        options = live.options
+        if sampled != taped.request.options:
+            options = replace(
+                taped.request.options, limit_set_by=sampled.limit_set_by, default_limit=sampled.default_limit
+            )
+        return Request(taped.request.messages, options)
 
     async def finish(self) -> None:
         """Records what the program changed after its last request."""

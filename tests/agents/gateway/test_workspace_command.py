@@ -302,3 +302,34 @@ def test_a_restart_sends_the_programs_new_prompt_with_the_taped_history(runner_o
     assert (again.outcome, contents(again)) == ("success", contents(run)), again.feedback
     first = requests_of(changed)[0]["messages"]
     assert (first[0]["content"], first[3]["content"]) == ("Be careful.", run.tape[1].action.text)
+
+
+TWO_INSTANCES = """
+import threading, time
+def instance(name, delay):
+    time.sleep(delay)
+    messages = [{"role": "user", "content": name}]
+    while (reply := ask(messages)).get("tool_calls"):
+        output = os.popen(f"echo made >>{name}").read()
+        messages += [reply, {"role": "tool", "tool_call_id": reply["tool_calls"][0]["id"], "content": output}]
+threads = [threading.Thread(target=instance, args=each) for each in (("a", 0), ("b", 0.5))]
+[each.start() for each in threads], [each.join() for each in threads]
+"""
+
+
+def test_a_reply_that_overlapped_the_fork_acts_on_the_restored_files(runner_of):
+    async def script(body):
+        if len(body["messages"]) > 1:
+            return "Done."
+        if body["messages"][0]["content"] == "a":
+            await asyncio.wait_for(b_has_asked.wait(), 20)
+        b_has_asked.set()
+        return [("bash", {"command": "make"})]
+
+    b_has_asked = asyncio.Event()
+    runner = runner_of(script, TWO_INSTANCES, check='[ "$(cat a b | wc -l)" = 2 ]')
+    run = rollout(runner)
+    assert [(step.instance, step.kind) for step in run.steps[:2]] == [(0, "tool_call"), (1, "tool_call")]
+    for step in (0, 1):
+        again = replay(runner, run, step)
+        assert (again.run.outcome, again.live_calls) == ("success", 3 - step), again.run.feedback
