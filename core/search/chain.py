@@ -16,7 +16,7 @@ Floats = NDArray[np.float64]
 _LEVELS = np.array([*np.arange(0, 0.96, 0.05), 0.98])
 _ENDS = np.append(_LEVELS, 1)
 _GAPS = np.maximum(_ENDS - _LEVELS[:, None], 0)
-_CLIMBS = np.eye(*_GAPS.shape, 1)
+_CLIMBS = np.eye(len(_LEVELS), len(_ENDS), 1)
 _LEAPS = _GAPS**2 / (_GAPS**2).sum(axis=1, keepdims=True)
 
 

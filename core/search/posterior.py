@@ -108,7 +108,8 @@ def _likelihoods(readings: Readings, size: int, wary: bool) -> Floats:
 
 
 def _log_likelihood(count: Count, rates: Floats) -> Floats:
-    return count.wins * np.log(rates) + count.losses * np.log1p(-rates)
+    logs: Floats = count.wins * np.log(rates) + count.losses * np.log1p(-rates)
+    return logs
 
 
 def _sample(likelihoods: Floats, steps: Sequence[Floats], rng: np.random.Generator) -> Ints:

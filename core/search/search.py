@@ -106,7 +106,8 @@ class Search:
         """Tries the likeliest large drop. Then, where there is none, a repair that the agent never finds."""
 
         def wanted() -> claims.Flags:
-            return self._candidates() & self._by_agent & (not self.proven)
+            flags: claims.Flags = self._candidates() & self._by_agent & (not self.proven)
+            return flags
 
         await self._pursue(lambda: claims.largest_drop(self.posterior, wanted()), LAST_TRY)
         hinted = {0, *self._hints.get("siblings", ()), *self._hints.get("analyzer", ())}
