@@ -111,6 +111,7 @@ WORLDS = {
         TEAM | QUIET, {f"{D}.team.agents.1.model": "large", f"{D}.team.agents.2.model": "small"}
     ),
     "hasty": edited(TEAM, {"replay.max_search": 2, "inject.per_success": 0, f"{D}.tasks.limit": 2}),
+    "patient": edited(TEAM, {"replay.max_search": 32, "inject.per_success": 0, f"{D}.tasks.limit": 2}),
     "analyzer": edited(TEAM, {"replay.repairs": ["analyzer"]}),
     "debate": edited(TEAM | QUIET, {f"{D}.team.topology": "debate"}),
     "system": edited(TEAM | QUIET, {D: SYSTEM | {"model_names": {"ask*": "small", "*": "large"}}}),
@@ -456,17 +457,17 @@ def test_a_tracer_only_steers_later_searches(folder, tmp_path, monkeypatch):
 
 
 def test_a_review_changes_the_release_and_is_replayed_only_when_asked(folder, tmp_path):
-    before = folder.begun(tmp_path / "out", "team")
+    before = folder.begun(tmp_path / "out", "patient")
     run = next(row for row in before.tables["d", "runs"] if row["decisive_step"] is not None)
     decision = {"run_id": run["id"], "decision": "correct", "step": (run["decisive_step"] + 1) % 3}
     (folder.path / "review.json").write_text(json.dumps({"decisions": [decision]}))
-    reviewed = folder.build(tmp_path / "out", "team", {"review.paths": ["review.json"]})
+    reviewed = folder.build(tmp_path / "out", "patient", {"review.paths": ["review.json"]})
     assert reviewed.ran == set()
     assert reviewed.content != before.content
     replayed = {"review.paths": ["review.json"], "review.replay": True}
-    again = folder.build(tmp_path / "out", "team", replayed)
+    again = folder.build(tmp_path / "out", "patient", replayed)
     assert "replays" in again.ran
-    assert again.tables == folder.build(tmp_path / "fresh", "team", replayed).tables
+    assert again.tables == folder.build(tmp_path / "fresh", "patient", replayed).tables
 
 
 def test_a_new_trace_that_joins_two_tasks_moves_the_earlier_runs_into_one_split(folder, tmp_path):

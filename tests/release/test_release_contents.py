@@ -71,7 +71,9 @@ def test_natural_labels_are_explained_and_injections_keep_their_true_mode(releas
     assert 0 < told.mode_accuracy.hits == right < told.mode_accuracy.total == len(injected)
     assert told.natural_reasons.hits == told.natural_reasons.total == len(natural)
     card = (release.path / "README.md").read_text()
-    assert str(told.mode_accuracy) in card and f"| unknown | {len(failures)} |" in card
+    assert str(told.mode_accuracy) in card
+    single = sum(row["shape"] == "single" for row in failures)
+    assert single and f"| single | {single} |" in card
 
 
 def test_every_replay_has_a_branch_that_continues_its_run(release):

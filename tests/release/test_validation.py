@@ -81,7 +81,7 @@ def test_a_wrong_row_is_caught(release, config, change, said):
         ("mistakes", lambda rows: rows[0]["loss"]["after"].update(low=2), "no chance or no share"),
         ("mistakes", lambda rows: rows.append(rows[0]), "several mistakes at one step"),
         ("mistakes", lambda rows: rows.pop(), "the manifest counts mistakes"),
-        ("failures", lambda rows: rows[0].update(shape="staged"), "counts of shapes"),
+        ("failures", lambda rows: [row.update(shape="staged") for row in rows], "counts of shapes"),
         ("failures", lambda rows: rows[0]["drops"][0].update(after=1.0), "no fall in chance"),
         ("failures", lambda rows: rows[0].update(evidence="consensus"), "carry a chance"),
         ("failures", lambda rows: rows[0].update(mode_source=None), "where their mode or reason came from"),
