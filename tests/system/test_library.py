@@ -87,6 +87,8 @@ def test_a_failure_is_run_replayed_and_explained(server):
     )
     [mistake] = found.mistakes
     assert mistake.decisive and mistake.faulty_successes == 0 and mistake.p_value <= 0.05
+    loss = mistake.loss
+    assert loss.start == loss.before and loss.before.value > 0.3 > loss.after.high and loss.share > 0.8
     assert "> 0 planner: Use miles." in str(found) and "Step 0 fixed: Use kilometres." in str(found)
     assert str(failed).endswith("Answer: 26\nOutcome: failure")
     assert repr(failed) == "<Run of task race: failure, 2 steps, '26'>"
