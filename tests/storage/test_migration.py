@@ -78,8 +78,18 @@ def built(folder):
         return promote(assemble(build), folder), requests
 
 
+def recorded(value):
+    """Without the fields that an old release never recorded."""
+    if isinstance(value, list):
+        return [*map(recorded, value)]
+    if isinstance(value, dict):
+        new = ("instance", "started_by", "losses", "shared_probes")
+        return {key: recorded(item) for key, item in value.items() if key not in new}
+    return value
+
+
 def rows(release, config, *columns, but_of=None):
-    found = (row for path in Release.open(release).files_of(config) for row in read_rows(path))
+    found = (recorded(row) for path in Release.open(release).files_of(config) for row in read_rows(path))
     return sorted((tuple(row[name] for name in columns) for row in found if row["domain"] != but_of), key=str)
 
 
@@ -107,12 +117,19 @@ def test_a_journal_with_reviews_imports_own_agents_and_thorough_searches_gives_t
     compared = {
         "failures": reviewed,
         "unresolved": ("id", "why", "detail", "original"),
-        "replays": ("run_id", "purpose", "trial", "arm", "index", "outcome"),
+        "replays": ("run_id", "trial", "arm", "index", "outcome"),
         "branches": ("run_id", "trial", "arm", "index", "steps"),
         "votes": ("run_id", "judge", "step", "reason"),
     }
     for config, columns in compared.items():
         assert rows(release, config, *columns) == rows(folder / "release", config, *columns)
+    # The trial of a step that a review moved the label from still proves a mistake.
+    proofs = {trial for (trial,) in rows(release, "mistakes", "trial")}
+    before = rows(folder / "release", "replays", "trial", "purpose")
+    expected = [(trial, "confirm" if trial in proofs else purpose) for trial, purpose in before]
+    assert rows(release, "replays", "trial", "purpose") == sorted(expected, key=str)
+    labels = [row for row in rows(release, "mistakes", "trial", "fixed", "decisive") if row[-1]]
+    assert labels == rows(folder / "release", "mistakes", "trial", "fixed", "decisive")
 
 
 @pytest.mark.parametrize("made_by", ["format 1", "format 1, then 2"])
