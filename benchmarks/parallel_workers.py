@@ -6,6 +6,7 @@ A lead hands out three parts with tool calls, and adds up the workers' results. 
 model calls, with a tool between them. One call of one worker errs half the time. The workers are a user's own
 code behind the gateway. The model is scripted, and its latency is random, so calls end in any order.
 `pool` has two threads for the three workers. `shared` has three threads and an environment.
+It takes about a minute and a half of CPU.
 """
 
 import argparse
