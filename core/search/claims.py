@@ -15,9 +15,9 @@ from misstep.search.posterior import Ints, Posterior
 
 Flags = NDArray[np.bool_]
 
-LEAST_LOSS, EARLIER_LOSS = 0.19, 0.31
 LARGE = 0.24
-"""A smaller drop is not worth a trial."""
+"""The least that a label's step must have lost. A smaller drop is not worth a trial either."""
+EARLIER_LOSS = 0.31
 RECOVERY = 0.19
 """An earlier drop counts in full, unless the run regained this much of it."""
 SURE_OF_SHAPE = 0.9
@@ -29,13 +29,13 @@ def holds(posterior: Posterior) -> Flags:
     lost = np.where(regained < RECOVERY, posterior.drops, posterior.lost)
     earlier = np.zeros_like(lost)
     earlier[1:] = np.maximum.accumulate(lost)[:-1]
-    return (posterior.lost >= LEAST_LOSS) & (earlier < EARLIER_LOSS)
+    return (posterior.lost >= LARGE) & (earlier < EARLIER_LOSS)
 
 
 def decisive(posterior: Posterior, proven: Collection[int], candidates: Flags) -> Ints:
     """Each curve's label: a proven step of which the claim holds, or else the first that is worth a trial."""
     true = holds(posterior)
-    scores = (true & (posterior.lost >= LARGE) & candidates[:, None]).astype(float)
+    scores = (true & candidates[:, None]).astype(float)
     for position in proven:
         scores[position] = true[position] * (2 + true[position].mean())
     return _best(scores)

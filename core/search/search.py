@@ -122,7 +122,7 @@ class Search:
         position = self.steps.index(repair.step)
 
         def pointless() -> bool:
-            return bool((self.posterior.drops[position] >= claims.LEAST_LOSS).mean() < LEAVE_A_TRIAL)
+            return bool((self.posterior.drops[position] >= claims.LARGE).mean() < LEAVE_A_TRIAL)
 
         leave = pointless if may_leave else None
         verdict = await confirm(self._replayer, repair.step, repair.action, share, leave)
@@ -171,7 +171,7 @@ class Search:
         doubt = effort.doubt * min(LEAST_DOUBT + self._spent[effort] / PATIENCE, 1)
         if is_best.mean() < 1 - doubt:
             return is_best.astype(np.intp), False
-        has_lost = self.posterior.lost[best] >= claims.LEAST_LOSS
+        has_lost = self.posterior.lost[best] >= claims.LARGE
         if has_lost.mean() < 1 - effort.doubt * OWN_DOUBT:
             return has_lost.astype(np.intp), False
         return is_best.astype(np.intp), True

@@ -170,7 +170,7 @@ def _why_none(run: Run, search: Search, repairs: Repairs, position: int | None) 
 def _why_not_decisive(search: Search, position: int) -> tuple[Unresolved, str]:
     posterior, step = search.posterior, search.steps[position]
     fell, lost = posterior.drops[position], posterior.lost[position]
-    if ((fell >= claims.LEAST_LOSS) & (lost < claims.LEAST_LOSS)).mean() >= 0.5:
+    if ((fell >= claims.LARGE) & (lost < claims.LARGE)).mean() >= 0.5:
         return (
             "recovered",
             f"The run recovered from step {step}, and failed for another reason.",
