@@ -11,6 +11,7 @@ from misstep.search.statistics import FUTILITY, anytime_p, pooled, prob_effect_a
 
 FIRST_LOOK, FEWEST_RUNS = 3, 4
 MOST_RESTARTS = 2
+NO_RECORD = Tally(0, 0, 0, 0)
 GROWTH = 4
 """Each round of a trial adds at least one pair for this many that have run."""
 
@@ -40,14 +41,16 @@ async def confirm(
     fixed: Action,
     share: float = 1.0,
     pointless: Callable[[], bool] | None = None,
+    record: Tally = NO_RECORD,
 ) -> Verdict | None:
     """`share` is the part of alpha that this candidate may spend.
 
     The faulty arm probes the next step. The trial is left, with no verdict, once `pointless` says so.
+    `record` is how the fix did before the trial. It may keep an unlucky trial going, and is no evidence.
     """
     for restart in range(MOST_RESTARTS + 1):
         trial = replayer.trial("confirm", step, fixed.content, *range(restart))
-        verdict = await _trial(replayer, trial, step, fixed, share, pointless)
+        verdict = await _trial(replayer, trial, step, fixed, share, pointless, record)
         if not (verdict and verdict.confirmed):
             return verdict
         # A trial is begun again only after one that passed, so this adds nothing to alpha.
@@ -87,6 +90,7 @@ async def _trial(
     fixed: Action,
     share: float,
     pointless: Callable[[], bool] | None,
+    record: Tally,
 ) -> Verdict | None:
     spec = replayer.spec
 
@@ -106,7 +110,8 @@ async def _trial(
         tally = await both_arms(replayer, "confirm", trial, step, fixed, size)
         confirmed = passes(tally) and at_worst(tally, size).effect >= spec.min_effect
         more = _pairs_needed(tally, spec.max_runs - size, passes)
-        if confirmed or more is None or prob_effect_at_least(tally, spec.min_effect) < FUTILITY:
+        futile = prob_effect_at_least(pooled(tally, record), spec.min_effect) < FUTILITY
+        if confirmed or more is None or futile:
             return Verdict(trial, tally, anytime_p(tally, share), confirmed)
         size = min(size + max(more, size // GROWTH), spec.max_runs)
     return None

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 
-from misstep.records import Action, Mistake, Replay, Run
-from misstep.search.confirm import Verdict
+from misstep.records import Action, Mistake, Replay, Run, Tally
+from misstep.search.confirm import NO_RECORD, Verdict
 from misstep.search.replayer import Replayer, successes, usable
 
 PER_SOURCE = 2
@@ -21,6 +21,8 @@ class Repair:
     own: bool = False
     """Whether it is the agent's own reply to this very prefix, from a run that then succeeded."""
     reveals_answer: bool = False
+    record: Tally = NO_RECORD
+    """How it did in probes, less the success for which it was chosen."""
 
     @property
     def key(self) -> tuple[int, str]:
@@ -38,18 +40,18 @@ Source = Callable[[Run, int, Sequence[Replay]], AsyncIterator[Repair]]
 
 async def resampled(run: Run, step: int, probes: Sequence[Replay]) -> AsyncIterator[Repair]:
     """The probes' replies that led to success, those with the best record first."""
-    record: Counter[str] = Counter()
+    wins, runs = Counter[str](), Counter[str]()
     won: dict[str, Action] = {}
     for probe in probes:
         if probe.step != step or not probe.action or probe.action.content == run.tape[step].action.content:
             continue
+        runs[probe.action.content] += 1
         if probe.outcome == "success":
-            record[probe.action.content] += 1
+            wins[probe.action.content] += 1
             won.setdefault(probe.action.content, probe.action)
-        else:
-            record[probe.action.content] -= 1
-    for content in sorted(won, key=lambda content: -record[content]):
-        yield Repair(step, won[content], "resample", own=True)
+    for content in sorted(won, key=lambda content: runs[content] - 2 * wins[content]):
+        record = Tally(0, 0, wins[content] - 1, runs[content] - 1)
+        yield Repair(step, won[content], "resample", own=True, record=record)
 
 
 class Repairs:

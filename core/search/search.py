@@ -125,7 +125,7 @@ class Search:
             return bool((self.posterior.drops[position] >= claims.LARGE).mean() < LEAVE_A_TRIAL)
 
         leave = pointless if may_leave else None
-        verdict = await confirm(self._replayer, repair.step, repair.action, share, leave)
+        verdict = await confirm(self._replayer, repair.step, repair.action, share, leave, repair.record)
         if verdict and verdict.confirmed:
             self.proven[position] = repair.proven_by(verdict)
         elif verdict:

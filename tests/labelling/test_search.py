@@ -1,12 +1,14 @@
 """Chains of agents that pass on "ok" or "bad". Each test plants its own culprit."""
 
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 
-from misstep.records import Action
+from misstep.records import Action, Tally
 from misstep.records.errors import RunError
-from misstep.search.confirm import FEWEST_RUNS
+from misstep.search.confirm import FEWEST_RUNS, NO_RECORD, confirm
+from misstep.search.protocol import Ending
 from misstep.search.replayer import share_prefixes
 from support import sums
 from support.cases import confirm_fault, replayer_of
@@ -160,3 +162,22 @@ def test_failures_of_one_task_share_the_probes_of_their_common_prefix():
     # What a search reads does not depend on what another has run by then.
     assert sorted(replay.step for replay in first.seen) == [2, 3]
     assert sorted(replay.step for replay in second.seen) == [0, 2, 2, 3]
+
+
+@pytest.mark.parametrize(("record", "confirmed"), [(NO_RECORD, False), (Tally(0, 0, 6, 7), True)])
+def test_a_fix_with_a_good_record_outlasts_an_unlucky_start(record, confirmed):
+    runner = world(2, {})
+    replayer, fixed = replayer_of(runner, staged(runner, ["bad"] * 2)), []
+
+    async def replay(step, action, samples):
+        endings = []
+        for _ in samples:
+            fixed.append(action.text == "ok")
+            endings.append(Ending("success" if fixed[-1] and sum(fixed) > 4 else "failure"))
+        return endings
+
+    async def vouch(trial, last_try):
+        return True
+
+    replayer.forks = SimpleNamespace(replay=replay, vouch=vouch)
+    assert asyncio.run(confirm(replayer, 0, Action("ok"), record=record)).confirmed == confirmed

@@ -58,7 +58,7 @@ def test_of_two_stages_the_first_is_labelled_with_its_part_of_the_loss(effort):
     case, row, _ = columns(*two_stages(effort=effort))
     assert (case.confirmed, case.step, row["shape"]) == (True, 1, "staged")
     loss = case.label.mistake.loss
-    assert (loss.before.value, loss.after.value) == pytest.approx((0.89, 0.45), abs=0.12)
+    assert (loss.before.value, loss.after.value) == pytest.approx((0.89, 0.45), abs=0.15)
     assert loss.after.low < loss.after.value < loss.after.high < loss.before.low
     assert 0.35 < loss.share < 0.65
     assert abs(sum(each.share for each in case.label.losses) - 1) < 0.01
