@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from misstep.labelling.judges.panel import consensus, opinion_of, panel_votes
 from misstep.labelling.judges.windows import windows
-from misstep.records import Action, Entry, Run, Step, Task, Vote
+from misstep.records import Action, Entry, Request, Run, Step, Task, Vote
 from misstep.records.errors import RunError
 from support.runner import make_runner, requests_of
 
@@ -16,7 +16,8 @@ TASK = Task("t", "The question?", "SECRET-GOLD")
 
 def run_of(*texts):
     tape = tuple(
-        Entry(f"a{n}", "message", Action(text), "{}", "worker", edited=n == 1) for n, text in enumerate(texts)
+        Entry(f"a{n}", "message", Action(text), Request(()), "worker", edited=n == 1)
+        for n, text in enumerate(texts)
     )
     return Run("r", "t", "failure", "7", tape, feedback="expected SECRET-GOLD")
 

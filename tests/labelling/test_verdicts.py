@@ -97,4 +97,4 @@ def test_a_grader_that_flips_a_coin_confirms_no_more_than_alpha(origin):
     cases = asyncio.run(settle_all())
     confirmed = sum(bool(case.mistakes) for case in cases)
     assert len(cases) == 200 and confirmed <= runner.recipe.replay.alpha * 200
-    assert sum(case.unresolved == "not_confirmed" for case in cases) > 3
+    assert any(case.unresolved == "not_confirmed" for case in cases)

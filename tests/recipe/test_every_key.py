@@ -408,7 +408,8 @@ def test_thorough_effort_takes_up_searches_that_had_given_up_and_can_be_undone(f
     thorough = folder.build(tmp_path / "out", "hasty", THOROUGH)
     given_up = [row["id"] for row in before.tables["d", "runs"] if row["why"] == "no_single_step"]
     assert given_up
-    assert all(probes(thorough, run) > probes(before, run) for run in given_up)
+    # A probe that a task's failures share is stored with the first of them.
+    assert sum(probes(thorough, run) - probes(before, run) for run in given_up) > len(given_up)
     assert folder.build(tmp_path / "out", "hasty").tables == before.tables
 
 

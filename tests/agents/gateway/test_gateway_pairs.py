@@ -150,8 +150,9 @@ def test_a_stored_tape_gives_its_requests_and_training_rows(client, served):
     key = "input" if served == "responses" else "messages"
     assert (requests[0][key], requests[0]["tools"]) == (server.requests[0][key], server.requests[0]["tools"])
     steps = [{"content": step.content} for step in run.steps]
-    failure = {"id": "r", "domain": "d", "decisive_step": 3, "fixed_content": "Other.", "steps": steps}
-    prompt = dpo_row(failure, unpack_tape(row))["prompt"]
+    failure = {"id": "r", "domain": "d", "failure_mode": None, "steps": steps}
+    mistake = {"step": 3, "fixed_content": "Other.", "decisive": True}
+    prompt = dpo_row(failure, mistake, unpack_tape(row))["prompt"]
     assert prompt == without_native_tools(run.tape[3].request)
     assert [turn["role"] for turn in prompt] == ["system", "user", "assistant", "user", "user"]
     assert [turn["content"] for turn in prompt[3:]] == ["3", "32"]
