@@ -159,10 +159,8 @@ class Soak:
     def _finished(self) -> bool:
         if self.model.batch < self.ticks - 1 or not self.hub.history:
             return False
-        last = self.out / "partitions" / "sums" / f"{self.ticks - 1:05d}" / "labels" / "receipt.json"
-        latest = self.out / "latest" / "manifest.json"
-        newer = last.exists() and latest.stat().st_mtime > last.stat().st_mtime
-        return newer and manifest(latest.parent)["release"] in self.hub.tags
+        latest = manifest(self.out / "latest")
+        return latest["domains"]["sums"]["tasks"] == self.ticks * BATCH and latest["release"] in self.hub.tags
 
 
 def _kill(processes: Iterable[psutil.Process]) -> int:
