@@ -251,12 +251,11 @@ def test_a_killed_build_leaves_nothing_and_carries_on_to_a_release_that_verifies
             return any(process.name() == "bwrap" for process in processes) and processes
 
     def episodes():
-        with (
-            suppress(sqlite3.Error),
-            closing(sqlite3.connect(f"file:{out}/journal.sqlite?mode=ro", uri=True)) as db,
-        ):
-            return set(db.execute("SELECT * FROM episodes"))
-        return set()
+        found = set()
+        for file in out.glob("journal/*/*.sqlite"):
+            with suppress(sqlite3.Error), closing(sqlite3.connect(f"file:{file}?mode=ro", uri=True)) as db:
+                found |= set(db.execute("SELECT scope, key FROM episodes"))
+        return found
 
     with ScriptedServer(script) as server:
         recipe = write_project(tmp_path, server.url, ["Answer.", "Answer last."], ray={"workers": 2})
