@@ -168,6 +168,11 @@ class Confirmed(ByFields):
     other_mistakes: tuple[Mistake, ...] = ()
     losses: tuple[Share, ...] = ()
 
+    @property
+    def mistakes(self) -> tuple[Mistake, ...]:
+        """All that are proven, the decisive one first."""
+        return self.mistake, *self.other_mistakes
+
 
 @dataclass(frozen=True, slots=True)
 class Unsettled(ByFields):

@@ -22,9 +22,9 @@ async def find(runner: TaskRunner, run: Run, spec: ReplaySpec, samples: Sequence
     verdict = (await explain(runner, replayer, siblings, controls)).verdict
     why, detail, decisive = None, None, None
     if isinstance(verdict, Confirmed):
-        decisive, proven = verdict.mistake, (verdict.mistake, *verdict.other_mistakes)
+        decisive = verdict.mistake
     else:
-        why, detail, proven = verdict.why, verdict.detail, verdict.mistakes
+        why, detail = verdict.why, verdict.detail
     mistakes = [
         Mistake(
             step=each.step,
@@ -35,7 +35,7 @@ async def find(runner: TaskRunner, run: Run, spec: ReplaySpec, samples: Sequence
             decisive=each == decisive,
             loss=each.loss,
         )
-        for each in sorted(proven, key=lambda each: each.step)
+        for each in sorted(verdict.mistakes, key=lambda each: each.step)
     ]
     calls = sum(usage.calls for usage in runner.caller.models.outbox.batch.spending.values())
     return Finding(run, mistakes, why, detail, calls, controls.checks)

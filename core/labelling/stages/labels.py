@@ -279,7 +279,7 @@ def _proven(records: StageOutput, run: Run) -> list[Mistake]:
     """One for each step. A reviewed step's trial stands in for the search's."""
     found: list[Mistake] = []
     if confirmed := _one(records.confirmed, run):
-        found += [confirmed.mistake, *confirmed.other_mistakes]
+        found += confirmed.mistakes
     if unsettled := _one(records.unsettled, run):
         found += unsettled.mistakes
     if reviewed := _reviewed(records, run):
